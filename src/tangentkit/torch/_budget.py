@@ -25,9 +25,10 @@ class Shares:
 
 def share(gradients: Gradients, budget: float, kept_rows: int, kept_moves: int = 0) -> Shares:
     """Take as many outputs at once as leave room to keep the rows and parameter-sized moves."""
-    checking = 2 * gradients.parameter_bytes()
+    # One backward pass's own gradients, and a copy as they are summed or made dense.
+    backward = 2 * gradients.parameter_bytes()
     pair = 3 * gradients.dtype.itemsize * gradients.most_positions() ** 2
-    room = _USABLE_SHARE * budget - checking
+    room = _USABLE_SHARE * budget - backward
 
     def passing(k: int) -> int:
         return gradients.working_bytes(k) + pair * k * k
@@ -38,7 +39,7 @@ def share(gradients: Gradients, budget: float, kept_rows: int, kept_moves: int =
     if (least := passing(1) + keeping(1, 1)) > room:
         raise MemoryError(
             f"The budget is {format_bytes(budget)}, but the gradients of one row need "
-            f"{format_bytes(1.01 * (least + checking) / _USABLE_SHARE)}. Raise max_bytes, or "
+            f"{format_bytes(1.01 * (least + backward) / _USABLE_SHARE)}. Raise max_bytes, or "
             "freeze some parameters."
         )
 

@@ -1,7 +1,7 @@
 """Calling a module on rows."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,15 +60,8 @@ def as_rows(output: Any, n_rows: int) -> Tensor:
     return output.reshape(n_rows, -1)
 
 
-def leaves_of(output: Tensor) -> Iterator[Tensor]:
-    """Yield the tensors that a backward pass from `output` would reach."""
-    waiting, seen = [output.grad_fn], set()
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            seen.add(node)
-            waiting.extend(parent for parent, _ in node.next_functions)
-            if hasattr(node, "variable"):
-                yield node.variable
+class NotFiniteError(InputError):
+    """The module's output or kernel is NaN or infinite."""
 
 
 def require_finite(values: Array, what: str, name: str = "X", rows: Array | None = None) -> Array:
@@ -77,7 +70,7 @@ def require_finite(values: Array, what: str, name: str = "X", rows: Array | None
         return values
     # One bad row spoils an entry of every other, so blame the row that is spoilt most.
     worst = int(np.argmin([np.isfinite(row).sum() for row in values]))
-    raise InputError(
+    raise NotFiniteError(
         f"The module's {what} is NaN or infinite at row {worst if rows is None else rows[worst]} "
         f"of {name}. Check its weights, and look for a root, logarithm or division at zero. If "
         "it overflows, scale the data down or use module.double()."

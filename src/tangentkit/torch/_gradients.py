@@ -2,14 +2,14 @@
 
 Every row goes through the module as a batch of its own, so nothing depends on where a layer
 keeps its batch axis. The rows are vectorised where `vmap` can do so, and looped over otherwise.
+Every pass shows from its own autograd graph that the method misses no use of a weight.
 """
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import torch
@@ -18,8 +18,8 @@ from torch.func import functional_call, vjp, vmap
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
-from tangentkit.torch._calling import leaves_of
-from tangentkit.torch._factors import Outer, Whole, joined, norm
+from tangentkit.torch._factors import Outer, Whole, joined
+from tangentkit.torch._graph import used_parameters
 from tangentkit.torch._state import kept_attributes, plain_attention
 from tangentkit.torch._taps import Listener, Tap
 
@@ -58,10 +58,10 @@ class Gradients:
         precise = any(p.dtype == torch.float64 for p in self.parameters.values())
         self.dtype = torch.float64 if precise else torch.float32
         self.device = network._device
-        self._sample_kind = X.shape[1:], self._calling.dtype
-        if structured and self._sample_kind not in network._taps:
-            network._taps[self._sample_kind] = self._find_taps(self._calling.tensor(X[:1]))
-        self._taps = network._taps[self._sample_kind] if structured else []
+        sample_kind = X.shape[1:], self._calling.dtype
+        if structured and sample_kind not in network._taps:
+            network._taps[sample_kind] = self._find_taps(self._calling.tensor(X[:1]))
+        self._taps = network._taps[sample_kind] if structured else []
         self._uses: dict[str, list[Tap]] = {}
         for tap in self._taps:
             self._uses.setdefault(tap.name, []).append(tap)
@@ -105,72 +105,82 @@ class Gradients:
         x = self._network._tensor(X)
         if self._vectorised:
             try:
-                return self._verified(self._factors(self._mapped(x, outputs)), x, outputs)
-            except Exception:  # The loop raises it again if it is the module's own.
+                return self._factors(self._mapped(x, outputs))
+            except Exception:  # The loop gives the same result, or raises the module's own error.
                 self._vectorised = False
-        return self._verified(self._factors(self._looped(x, outputs)), x, outputs)
+        return self._factors(self._looped(x, outputs))
 
     def _find_taps(self, row: Tensor) -> list[Tap]:
+        """Propose taps from one row. Each later pass checks them on its own rows."""
+        listener = Listener(self.parameters)
         try:
-            with Listener(self.parameters) as listener:
-                output = self._calling.outputs(self._module, row)
-        except Exception:  # Checkpointing and compiled code can object to being listened to.
+            _, unaccounted = listener.run(partial(self._network._forward, row))
+        except Exception:  # The module ran unheard, so it only objects to being listened to.
             return []
-        untapped = set(map(id, leaves_of(output)))
-        return [tap for tap in listener.taps if id(self.parameters[tap.name]) not in untapped]
+        return [tap for tap in listener.taps if tap.name not in unaccounted]
+
+    def _heard(self, listener: Listener, forward: Callable[[], Tensor]) -> Tensor:
+        """Return the output of a pass in which the taps are all the uses of their weights."""
+        try:
+            output, unaccounted = listener.run(forward)
+        except Exception as error:  # The pass without taps raises it again if it is the module's.
+            raise _NotStructured from error
+        if unaccounted or listener.taps != self._taps:
+            raise _NotStructured
+        return output
 
     def _mapped(self, x: Tensor, outputs: slice) -> _Raw:
-        weights = {name: p.detach() for name, p in self._tapped.items()}
+        detached = {name: p.detach() for name, p in self._tapped.items()}
         others = [p.detach() for p in self._others.values()]
         probes = [x.new_zeros(tap.output_shape, dtype=tap.dtype) for tap in self._taps]
 
-        def of_row(row: Tensor) -> _Raw:
+        def of_row(row: Tensor) -> tuple[Tensor, _Raw]:
             def forward(variables: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+                # These enter the graph that vjp records, but it works out no gradient for them.
+                weights = {
+                    name: torch.asarray(weight.detach(), device=weight.device, requires_grad=True)
+                    for name, weight in detached.items()
+                }
                 state = weights | dict(zip(self._others, variables[len(probes) :], strict=True))
-                with Listener(weights, variables[: len(probes)]) as listener:
-                    output = self._calling.outputs(
-                        lambda batch: functional_call(self._module, state, (batch,)), row[None]
-                    )
-                if listener.taps != self._taps:
-                    raise _NotStructured
+                module = partial(functional_call, self._module, state)
+                listener = Listener(weights, variables[: len(probes)])
+                output = self._heard(listener, partial(self._calling.outputs, module, row[None]))
                 return output[0, outputs], listener.inputs
 
             output, pull, inputs = vjp(forward, probes + others, has_aux=True)  # type: ignore[misc]
             seeds = torch.eye(len(output), dtype=output.dtype, device=output.device)
-            return inputs, vmap(pull)(seeds)[0]
+            with torch.no_grad():
+                return output, (inputs, vmap(pull)(seeds)[0])
 
         with kept_attributes(self._module), plain_attention(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")
-            with torch.no_grad():
-                return vmap(of_row)(x)
+            output, raw = vmap(of_row)(x)
+        if output.requires_grad:  # It reached a weight that functional_call could not replace.
+            raise _NotStructured
+        return raw
 
     def _looped(self, x: Tensor, outputs: slice) -> _Raw:
         n, k = len(x), outputs.stop - outputs.start
         shapes = [tap.output_shape for tap in self._taps] + [p.shape for p in self._others.values()]
         gradients = [x.new_zeros((n, k, *shape), dtype=self.dtype) for shape in shapes]
-        inputs = []
+        inputs, own = [], set(map(id, self._module.parameters()))
         for i in range(n):
-            listener = Listener(self._tapped)
-            if self._taps:
-                with listener:
-                    output = self._network._forward(x[i : i + 1])
-            else:
-                output = self._network._forward(x[i : i + 1])
-            if listener.taps != self._taps:
-                raise _NotStructured
+            listener, forward = (
+                Listener(self._tapped),
+                partial(self._network._forward, x[i : i + 1]),
+            )
+            output = self._heard(listener, forward) if self._taps else forward()
+            used_parameters(output, own)  # Another row may take another branch.
             inputs.append(listener.inputs)
-            variables = [*listener.probes, *self._others.values(), *self._tapped.values()]
+            variables = [*listener.probes, *self._others.values()]
             for j in range(k):
                 found = _gradients_of(output[0, outputs.start + j], variables)
-                if any(part is not None for part in found[len(gradients) :]):
-                    raise _NotStructured
-                for target, part in zip(gradients, found, strict=False):
+                for target, part in zip(gradients, found, strict=True):
                     if part is not None:
                         target[i, j] = part
-        try:
-            return [torch.stack(tap) for tap in zip(*inputs, strict=True)], gradients
-        except RuntimeError as error:
-            raise _NotStructured from error
+        if len({tuple(part.shape for part in row) for row in inputs}) > 1:
+            raise _NotStructured
+        return [torch.stack(tap) for tap in zip(*inputs, strict=True)], gradients
 
     def _factors(self, raw: _Raw) -> Factors:
         inputs, gradients = raw
@@ -189,47 +199,18 @@ class Gradients:
                 factors[tap.name] = Whole(use.whole())
         return factors | {name: joined(each) for name, each in uses.items()}
 
-    def _verified(self, factors: Factors, x: Tensor, outputs: slice) -> Factors:
-        """Compare one row with a plain backward pass, the first time that a method is used."""
-        method = self._sample_kind, self._vectorised, *self._uses
-        if method in self._network._verified_methods or not (self._taps or self._vectorised):
-            return factors
-        output = self._network._forward(x[-1:])[0, outputs]
-        # Uneven weights, so that errors in different outputs cannot cancel.
-        mix = torch.arange(len(output), device=output.device, dtype=self.dtype).cos()
-        expected = _gradients_of((output * mix).sum(), list(self.parameters.values()))
-        size, gaps = norm([right for right in expected if right is not None]), []
-        for name, right in zip(self.parameters, expected, strict=True):
-            row = factors[name].rows(slice(-1, None))
-            row = replace(row, gradients=torch.tensordot(mix, row.gradients[0], 1)[None, None])
-            gaps.append(norm([_difference(row, right)]))
-        if not math.hypot(*gaps) <= math.sqrt(self._network._epsilon) * size:
-            raise _NotStructured
-        if size > 0:
-            self._network._verified_methods.add(method)
-        return factors
-
-
-def _difference(row: Whole, right: Tensor | None) -> Tensor:
-    """Return one gradient's difference from `right`, which may be overwritten."""
-    if right is None:
-        return row.whole()
-    if type(row) is Outer and right.ndim == 2:  # This spares a second copy of a large weight.
-        return right.to(row.inputs.dtype).addmm_(row.gradients[0, 0].T, row.inputs[0], alpha=-1)
-    return row.whole().flatten() - right.flatten()
-
 
 def _entries(taps: list[Tap], k: int) -> int:
     return sum(tap.positions * (tap.fan_in + tap.looks_up + k * tap.fan_out) for tap in taps)
 
 
 def _gradients_of(output: Tensor, variables: Sequence[Tensor]) -> list[Tensor | None]:
-    if not output.requires_grad:
+    if not (output.requires_grad and variables):
         return [None] * len(variables)
     try:
         found = torch.autograd.grad(output, variables, retain_graph=True, allow_unused=True)
+    except torch.OutOfMemoryError:
+        raise
     except RuntimeError as error:
-        if isinstance(error, torch.OutOfMemoryError):
-            raise
         raise InputError(f"PyTorch cannot differentiate the module: {error}") from error
     return [part if part is None else part.to_dense() for part in found]

@@ -13,7 +13,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing
-from tangentkit.torch._calling import Calling, OutputTypeError, as_rows, leaves_of, require_finite
+from tangentkit.torch._calling import Calling, OutputTypeError, as_rows, require_finite
+from tangentkit.torch._graph import used_parameters
 from tangentkit.torch._samples import as_numpy
 from tangentkit.torch._state import plain_attention, random_state, tensors_in
 
@@ -29,9 +30,13 @@ _Trace = list[tuple[str, Tensor]]
 def examine(module: nn.Module, samples: Array, name: str, calling: Calling) -> Calling:
     """Find how to call the module on such samples, and refuse it if it has no kernel."""
     rows = _distinct_rows(samples)
-    with _watching(module, _refuse_batch_statistics):
+    with _watching(module, _refuse_batch_statistics, before=True):
         calling, outputs = _first_call(module, samples[rows], name, calling)
-    _require_own_gradients(module, outputs)
+    if not used_parameters(outputs, set(map(id, module.parameters()))):
+        raise InputError(
+            "The module's output depends on no trainable parameters. Unfreeze those that it "
+            "uses, and remove any detach() or no_grad() from its forward."
+        )
     x = calling.tensor(samples[rows])
     require_finite(as_numpy(outputs), "output", name, rows)
     epsilon = max(torch.finfo(outputs.dtype).eps, *map(_epsilon, module.parameters()))
@@ -68,7 +73,7 @@ def _filled(zeros: list[nn.Parameter]) -> Iterator[None]:
 
 def _alone(module: nn.Module, calling: Calling, row: Tensor) -> tuple[Calling, Tensor]:
     """Learn whether the module takes a batch of one, and how much memory that needs."""
-    with suppress(Exception):
+    with suppress(Exception):  # Unless the lone row is the cause, the pair raises it again.
         outputs, row_bytes = _measured(module, calling, row)
         if outputs.shape[1] == calling.n_outputs:
             return replace(calling, row_bytes=row_bytes), outputs
@@ -103,7 +108,7 @@ def _first_call(
             output = module(attempt.tensor(samples))
             rows = as_rows(output, len(samples))
             return replace(attempt, output_shape=tuple(output.shape[1:])), rows
-        except (InputError, OutputTypeError, MemoryError):
+        except (InputError, OutputTypeError, MemoryError, torch.OutOfMemoryError):
             raise
         except Exception as error:
             errors.append(error)
@@ -117,7 +122,7 @@ def _first_call(
     ) from cause
 
 
-def _refuse_batch_statistics(where: str, layer: nn.Module, output: Any) -> None:
+def _refuse_batch_statistics(where: str, layer: nn.Module, inputs: Any) -> None:
     if isinstance(layer, _BatchNorm) and (layer.training or layer.running_mean is None):
         cause, fix = "is in training mode", _EVAL
         if layer.running_mean is None:
@@ -131,24 +136,6 @@ def _refuse_batch_statistics(where: str, layer: nn.Module, output: Any) -> None:
         )
 
 
-def _require_own_gradients(module: nn.Module, outputs: Tensor) -> None:
-    """A closure is not copied with its module, so it goes on using the original's weights."""
-    own = set(map(id, module.parameters()))
-    leaves = list(leaves_of(outputs))
-    for leaf in leaves:
-        if isinstance(leaf, nn.Parameter) and id(leaf) not in own:
-            raise InputError(
-                f"The module uses a parameter of shape {tuple(leaf.shape)} that a copy of it does "
-                "not own: one kept in a plain list, or reached through a lambda or a global. "
-                "Register it (nn.ModuleList, nn.ParameterList) and reach it through a method."
-            )
-    if own.isdisjoint(map(id, leaves)):
-        raise InputError(
-            "The module's output depends on no trainable parameters. Unfreeze those that it "
-            "uses, and remove any detach() or no_grad() from its forward."
-        )
-
-
 def _require_repeatable(
     module: nn.Module, calling: Calling, x: Tensor, outputs: Tensor, epsilon: float
 ) -> None:
@@ -157,7 +144,7 @@ def _require_repeatable(
     def note_draws(where: str, layer: nn.Module, output: Any) -> None:
         nonlocal state
         before, state = state, random_state(calling.device)
-        if state != before:
+        if not all(map(torch.equal, state, before)):
             drawing.append((where, layer.training))
 
     with _watching(module, note_draws):
@@ -170,9 +157,8 @@ def _require_repeatable(
     repeats = (calling.outputs(module, x) for _ in range(_REPEATS if drawing else 0))
     if not any(_differ(outputs, other, 100 * epsilon) for other in (again, *repeats)):
         return
-    pairs = zip(_trace(module, calling, x), _trace(module, calling, x), strict=False)
-    changed = (where for (where, a), (_, b) in pairs if _differ(a, b, 0))
-    where = next(changed, drawing[0][0] if drawing else _described("", module))
+    where = _blamed(module, calling, x, x, lambda a, b: _differ(a, b, 0))
+    where = where or (drawing[0][0] if drawing else _described("", module))
     fix = "Remove its noise or changing state, such as a dropout that ignores self.training."
     raise InputError(
         f"{where} is random, or keeps state: the same rows gave different outputs. "
@@ -194,17 +180,16 @@ def _require_independent_rows(
     else:
         strangers = (x[1:] == 0).to(x.dtype) if x[0].equal(x[1]) else x[:1].expand_as(x[1:])
     changed = torch.cat([x[:1], strangers])
-    dependent = False
-    with suppress(Exception):  # The made-up rows may be outside what the module accepts.
-        dependent = _differ(
-            outputs[:1], calling.outputs(module, changed)[:1], 100 * epsilon, outputs
-        )
+    try:
+        among_others = calling.outputs(module, changed)
+    except Exception:  # The made-up rows may be outside what the module accepts.
+        changed = x[:1].expand_as(x)
+        among_others = calling.outputs(module, changed)
+    dependent = _differ(outputs[:1], among_others[:1], 100 * epsilon, outputs)
     if not dependent and not _differ(outputs[-1:], last_alone, 10 * epsilon**0.5, outputs):
         return
-    where = _described("", module)
-    with suppress(Exception):
-        pairs = zip(_trace(module, calling, x), _trace(module, calling, changed), strict=False)
-        where = next(where for (where, a), (_, b) in pairs if _first_row_changed(a, b, epsilon))
+    where = _blamed(module, calling, x, changed, partial(_first_row_changed, epsilon=epsilon))
+    where = where or _described("", module)
     raise InputError(
         f"{where} makes a row's output depend on the other rows in its batch, so the module has "
         "no kernel. Take no statistics or softmax over axis 0, give attention and recurrent "
@@ -223,6 +208,16 @@ def _differ(a: Tensor, b: Tensor, tolerance: float, scale: Tensor | None = None)
         return True
     size = (a if scale is None else scale).detach().abs().max()
     return bool((a.detach() - b.detach()).abs().max() > min(tolerance, 0.1) * size)
+
+
+def _blamed(
+    module: nn.Module, calling: Calling, x: Tensor, z: Tensor, differ: Callable[..., bool]
+) -> str | None:
+    """Return the first layer whose outputs on `x` and `z` differ, to name it in an error."""
+    with suppress(RuntimeError):  # Outputs inside the module's own vmap cannot be read later.
+        pairs = zip(_trace(module, calling, x), _trace(module, calling, z), strict=False)
+        return next((where for (where, a), (_, b) in pairs if differ(a, b)), None)
+    return None
 
 
 def _trace(module: nn.Module, calling: Calling, x: Tensor) -> _Trace:
@@ -263,17 +258,19 @@ def _address(tensor: Tensor) -> int:
 
 
 @contextmanager
-def _watching(module: nn.Module, note: Callable[[str, nn.Module, Any], None]) -> Iterator[None]:
-    """Call `note` as each layer finishes."""
+def _watching(
+    module: nn.Module, note: Callable[[str, nn.Module, Any], None], *, before: bool = False
+) -> Iterator[None]:
+    """Call `note` with each layer's output as it finishes, or with its inputs `before` it runs."""
 
-    def hook(where: str, layer: nn.Module, inputs: Any, output: Any) -> None:
-        note(where, layer, output)
+    def hook(where: str, layer: nn.Module, *values: Any) -> None:
+        note(where, layer, values[-1])
 
     with ExitStack() as hooks:
         for name, layer in module.named_modules():
             if not isinstance(layer, torch.jit.ScriptModule):
-                watch = partial(hook, _described(name, layer))
-                hooks.enter_context(layer.register_forward_hook(watch))
+                add = layer.register_forward_pre_hook if before else layer.register_forward_hook
+                hooks.enter_context(add(partial(hook, _described(name, layer))))
         yield
 
 

@@ -16,6 +16,7 @@ from tangentkit._analysis.problem import Problem
 from tangentkit._base.errors import DivergenceWarning, InputError, warn
 from tangentkit._base.validation import as_count, as_flag
 from tangentkit._models.training import BLOW_UP
+from tangentkit.torch._calling import NotFiniteError
 from tangentkit.torch._network import TorchNetwork, wrap
 from tangentkit.torch._state import copy_of, differentiating, kept_random_state
 
@@ -112,6 +113,7 @@ class Monitor:
     def __repr__(self) -> str:
         return f"Monitor({len(self._rows.X):,} rows, last measured at step {self._steps[-1]:,})"
 
+    @torch.compiler.disable  # It may be called from a compiled training step.
     def record(self, step: int | None = None) -> None:
         """Count one optimiser step, or give their total as `step`, and measure if that is due.
 
@@ -145,7 +147,7 @@ class Monitor:
         network = self._snapshot()
         try:
             loss, reading = self._loss(network), self._gauge.read(network)
-        except InputError:  # The same rows passed at the start, so something has overflowed.
+        except NotFiniteError:
             return False
         if not abs(loss) <= BLOW_UP * max(abs(self._losses[0]), 1):
             return False
@@ -169,7 +171,7 @@ class Monitor:
         if self._batch_norms:
             layers = map(network._module.get_submodule, self._batch_norms)
             hooks = [layer.register_forward_pre_hook(_take_statistics) for layer in layers]
-            with torch.no_grad():
+            with network._running(), torch.no_grad():
                 network._forward(self._rows.X)
             for hook in hooks:
                 hook.remove()

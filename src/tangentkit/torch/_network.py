@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -22,11 +22,12 @@ from tangentkit.torch._calling import Calling, require_finite
 from tangentkit.torch._guards import examine
 from tangentkit.torch._kernel import TorchKernel
 from tangentkit.torch._samples import as_numpy, batching_hint, read, read_samples
+from tangentkit.torch._settings import full_precision, without_cudnn
 from tangentkit.torch._state import copy_of, differentiating, kept_attributes
 from tangentkit.torch._taps import Tap
 from tangentkit.torch._training import TorchTrainer, distance, largest_eigenvalue, weight_norm
 
-# PyTorch's random streams and choice of attention kernels are global.
+# PyTorch's random streams and settings are global.
 _LOCK = threading.RLock()
 _LARGEST_PASS_BYTES = 2**28
 
@@ -79,7 +80,6 @@ class TorchNetwork(Network):
         self._callings: dict[tuple[Any, ...], Calling] = {}
         self._taps: dict[tuple[Any, ...], list[Tap]] = {}
         self._output_shape: tuple[int, ...] = ()
-        self._verified_methods: set[tuple[Any, ...]] = set()
         parameters = list(self._trainable().values())
         self._device, self._dtype = parameters[0].device, parameters[0].dtype
         self._epsilon = max(torch.finfo(p.dtype).eps for p in parameters)
@@ -115,7 +115,7 @@ class TorchNetwork(Network):
         """Adopt, uncopied and unchecked, a module that differs only in its weights."""
         network = copy.copy(self)
         network._module, network._callings = module, dict(self._callings)
-        network._taps, network._verified_methods = {}, set()
+        network._taps = {}
         return network
 
     def _trainable(self) -> dict[str, nn.Parameter]:
@@ -125,16 +125,17 @@ class TorchNetwork(Network):
     @contextmanager
     def _running(self) -> Iterator[None]:
         """Hold this while calling the module."""
-        with _LOCK, differentiating(self._device), self._exact_cudnn():
-            yield
-
-    def _exact_cudnn(self) -> AbstractContextManager[Any]:
-        """cuDNN rounds to TF32, and its recurrent layers have no backward pass in eval mode."""
-        if self._device.type != "cuda":
-            return nullcontext()
+        # cuDNN's recurrent layers have no backward pass in evaluation mode.
         recurrent = any(isinstance(layer, nn.RNNBase) for layer in self._module.modules())
-        cudnn = torch.backends.cudnn
-        return cudnn.flags(enabled=cudnn.enabled and not recurrent, allow_tf32=False)
+        with (
+            _LOCK,
+            differentiating(self._device),
+            full_precision(self._device),
+            without_cudnn() if recurrent else nullcontext(),
+            # Copies share their code with the user's module, and so its limit on recompiling.
+            torch.compiler.set_stance("force_eager"),
+        ):
+            yield
 
     def _budget(self) -> float:
         if self._max_bytes is not None:

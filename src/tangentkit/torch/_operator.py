@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +16,7 @@ from tangentkit._base.progress import estimated_task
 from tangentkit._base.validation import as_real_array
 from tangentkit.torch._budget import Shares, share
 from tangentkit.torch._calling import require_finite
+from tangentkit.torch._factors import Whole
 from tangentkit.torch._gradients import Gradients, with_gradients
 from tangentkit.torch._samples import as_numpy, as_tensor
 
@@ -81,3 +85,28 @@ class GradientOperator(LinearOperator):  # type: ignore[misc]
         for rows in spans(len(self._X), size):
             for name, factor in gradients(self._X[rows], outputs).items():
                 target[rows] += as_numpy(torch.stack(list(map(factor.push, moves[name])), 1))
+
+
+def full_product(network: TorchNetwork, X: Array, pull: Array) -> Array:
+    """Multiply the (n, k) `pull` by the kernel between all outputs, by first derivatives alone."""
+
+    def job(gradients: Gradients) -> Array:
+        gradients.choose_factors(1)
+        shares = share(gradients, network._budget(), 0, _MOVES)
+
+        def by_output() -> Iterator[tuple[str, slice, int, Whole]]:
+            for outputs, rows in product(shares.output_groups, spans(len(X), shares.pass_rows)):
+                for name, factor in gradients(X[rows], outputs).items():
+                    for j, part in enumerate(factor.gradients.split(1, 1), outputs.start):
+                        yield name, rows, j, replace(factor, gradients=part)
+
+        vectors = as_tensor(pull, gradients.device, gradients.dtype)
+        moves = {name: vectors.new_zeros(1, p.numel()) for name, p in gradients.parameters.items()}
+        for name, rows, j, factor in by_output():
+            moves[name] += factor.pull(vectors[rows, j])
+        result = np.zeros(pull.shape)
+        for name, rows, j, factor in by_output():
+            result[rows, j] += as_numpy(factor.push(moves[name]))
+        return result
+
+    return require_finite(with_gradients(network, X, job), "kernel")

@@ -10,21 +10,44 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.parallel import DistributedDataParallel
 
 from tangentkit._base.errors import InputError
 
 
+class Local(nn.Module):
+    """Stands in for `DistributedDataParallel`, whose passes wait for the other processes."""
+
+    module: nn.Module
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module(*args, **kwargs)
+
+
 def copy_of(module: nn.Module) -> nn.Module:
     """Return a deep copy without gradients, whatever autograd mode the caller is in."""
-    memo: dict[int, Any] = {}
+    parallel = [layer for layer in module.modules() if isinstance(layer, DistributedDataParallel)]
+    if any(type(layer).forward is not DistributedDataParallel.forward for layer in parallel):
+        raise InputError(
+            "module has a DistributedDataParallel with a forward of its own, which cannot run "
+            "without the other processes. Pass the module inside it."
+        )
+    memo: dict[int, Any] = {id(layer): Local() for layer in parallel}
     with torch.inference_mode(False), torch.no_grad():
         for layer in module.modules():
+            if isinstance(layer, nn.SyncBatchNorm):  # Unused in evaluation mode, and uncopyable.
+                memo[id(layer.process_group)] = None
             # weight_norm, pruning and kept activations leave tensors that refuse to be copied.
             for tensor in tensors_in([*vars(layer).values()]):
                 if not tensor.is_leaf:
                     memo[id(tensor)] = tensor.detach().clone()
         try:
+            for layer in parallel:  # Take what every module has: its children, mode and hooks.
+                state = vars(memo[id(layer)])
+                state.update({key: copy.deepcopy(vars(layer)[key], memo) for key in state})
             copied = copy.deepcopy(module, memo)
+        except (MemoryError, torch.OutOfMemoryError):
+            raise
         except Exception as error:
             raise InputError(
                 f"module cannot be copied ({error}), and tangentkit works on a copy. Remove the "
@@ -48,7 +71,11 @@ def tensors_in(value: Any, depth: int = 4) -> Iterator[Tensor]:
 @contextmanager
 def kept_attributes(module: nn.Module) -> Iterator[None]:
     """Undo what forward assigns to its layers: under `vmap`, such tensors are of no later use."""
-    tables = [table for layer in module.modules() for table in (vars(layer), layer._buffers)]
+    tables = [
+        table
+        for layer in module.modules()
+        for table in (vars(layer), layer._parameters, layer._buffers)
+    ]
     saved = [(table, dict(table)) for table in tables if isinstance(table, dict)]
     try:
         yield
@@ -63,12 +90,12 @@ def plain_attention() -> AbstractContextManager[Any]:
     return sdpa_kernel(SDPBackend.MATH)
 
 
-def random_state(device: torch.device) -> list[bytes]:
-    """Return a value that changes whenever PyTorch draws a random number."""
+def random_state(device: torch.device) -> list[Tensor]:
+    """Return tensors that change whenever PyTorch draws a random number."""
     states = [torch.get_rng_state()]
     if device.type != "cpu":
         states.append(torch.get_device_module(device).get_rng_state(device))
-    return [state.numpy().tobytes() for state in states]
+    return states
 
 
 @contextmanager
@@ -90,7 +117,8 @@ def differentiating(device: torch.device) -> Iterator[None]:
     with (
         torch.inference_mode(False),
         torch.enable_grad(),
-        torch.autocast(device.type, enabled=False),
+        # A module's own autocast would keep its casts of the weights past a training step.
+        torch.autocast(device.type, enabled=False, cache_enabled=False),
         kept_random_state(device),
     ):
         yield

@@ -12,15 +12,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.autograd.graph import Node, disable_saved_tensors_hooks, get_gradient_edge
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from tangentkit.torch._factors import Lookup, Outer
+from tangentkit.torch._graph import nodes_of
 
-_CONVOLUTION = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
+_OPERANDS = ("input", "weight", "bias")
+_CONVOLUTION = (*_OPERANDS, "stride", "padding", "dilation", "groups")
 _ARGUMENTS: dict[Any, tuple[str, ...]] = {
-    functional.linear: ("input", "weight", "bias"),
+    functional.linear: _OPERANDS,
     functional.conv1d: _CONVOLUTION,
     functional.conv2d: _CONVOLUTION,
     functional.conv3d: _CONVOLUTION,
@@ -100,17 +103,32 @@ def _each(value: Any, axes: int) -> tuple[int, ...]:
 class Listener(TorchFunctionMode):
     """Adds a zero probe to the output of each use of `weights`, to catch the gradient there.
 
-    A weight is detached in the uses that are heard, so any gradient that it still gets shows
-    that it has other uses too.
+    The weights stay in the autograd graph, which therefore shows every use of them, heard or not.
     """
 
     def __init__(self, weights: dict[str, Tensor], probes: list[Tensor] | None = None) -> None:
         super().__init__()
+        self._weights = weights
         self._names = {id(weight): name for name, weight in weights.items()}
+        # From each tap's result straight to its operands other than the weight.
+        self._shortcuts: dict[Node, list[Node]] = {}
         self._makes_probes = probes is None
         self.probes = [] if probes is None else probes
         self.taps: list[Tap] = []
         self.inputs: list[Tensor] = []
+
+    def run(self, forward: Callable[[], Tensor]) -> tuple[Tensor, set[str]]:
+        """Return the output, and the names of the weights that the taps do not account for.
+
+        A gradient is a sum over the paths from the output to the weight. The taps give those that
+        go from a tap's result directly to its weight. Any other path is found here, such as that
+        of a derivative taken in `forward`, which multiplies by the weight again.
+        """
+        # Checkpointing would repeat the pass later without the probes, so it is made to raise.
+        with disable_saved_tensors_hooks("A pass with taps cannot be checkpointed."), self:
+            output = forward()
+        reached = nodes_of(output, self._shortcuts)
+        return output, {name for name, w in self._weights.items() if _node(w) in reached}
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -123,8 +141,9 @@ class Listener(TorchFunctionMode):
         name = self._names.get(id(given.get("weight")))
         if func not in _ARGUMENTS or name is None or not _is_plain(given):
             return func(*args, **kwargs)
-        weight = given["weight"] = given["weight"].detach()
-        output = func(**given)
+        weight, output = given["weight"], func(*args, **kwargs)
+        if output.dtype != weight.dtype:  # Autocast has rounded the operands.
+            return output
         if self._makes_probes:
             self.probes.append(torch.zeros_like(output, requires_grad=True))
         settings = {key: value for key, value in given.items() if not isinstance(value, Tensor)}
@@ -132,14 +151,27 @@ class Listener(TorchFunctionMode):
             Tap(name, func, tuple(weight.shape), tuple(output.shape), output.dtype, settings)
         )
         self.inputs.append(given["input"].detach().clone())  # It may be overwritten later.
-        return output + self.probes[len(self.taps) - 1]
+        result = output + self.probes[len(self.taps) - 1]
+        if result.grad_fn is not None:
+            others = given["input"], given.get("bias")
+            tracked = [tensor for tensor in others if tensor is not None and tensor.requires_grad]
+            self._shortcuts[result.grad_fn] = list(map(_node, tracked))
+        return result
+
+
+def _node(tensor: Tensor) -> Node:
+    return tensor.grad_fn or get_gradient_edge(tensor).node
 
 
 def _is_plain(given: dict[str, Any]) -> bool:
     """Whether the weight's gradient is just a sum of outer products."""
+    tensors = {key: value for key, value in given.items() if isinstance(value, Tensor)}
     return (
-        given["weight"].ndim >= 2
-        and given["input"].layout == torch.strided
+        all(
+            key in _OPERANDS and type(t) in (Tensor, nn.Parameter) and t.layout == torch.strided
+            for key, t in tensors.items()
+        )
+        and given["weight"].ndim >= 2
         and given["input"].numel() > 0
         and given.get("groups", 1) == 1
         and given.get("max_norm") is None

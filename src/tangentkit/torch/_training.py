@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,9 @@ from tangentkit._base.arrays import Array
 from tangentkit._linalg import lanczos
 from tangentkit._models.network import Network
 from tangentkit.torch._factors import norm
+from tangentkit.torch._operator import full_product
 from tangentkit.torch._samples import as_numpy, as_tensor
+from tangentkit.torch._settings import without_cudnn
 from tangentkit.torch._state import copy_of
 
 if TYPE_CHECKING:
@@ -69,17 +71,19 @@ class TorchTrainer:
 def largest_eigenvalue(network: TorchNetwork, X: Array) -> float:
     k = network._calling(X).n_outputs
     size = len(X) * k
-    try:
+
+    def top(product: Callable[[TorchNetwork, Array, Array], Array]) -> float:
         return lanczos.top_eigenvalue(
-            lambda rows: _product(network, X, rows.reshape(-1, k)).reshape(1, -1), size
+            lambda rows: product(network, X, rows.reshape(-1, k)).reshape(1, -1), size
         )
-    except RuntimeError:  # Some operations have no second derivative.
+
+    try:
+        return top(_product)
+    except RuntimeError:  # Some operations have no second derivative. The rest is just slower.
         pass
     if size <= _MOST_FORMED_ROWS:
         return lanczos.largest_eigenvalue(network.ntk_tensor(X).swapaxes(1, 2).reshape(size, size))
-    # This bound is exact for one output, and errs on the safe side for more.
-    mean = network.ntk().operator(X)
-    return k * lanczos.top_eigenvalue(lambda rows: (mean @ rows[0])[None], len(X))
+    return top(full_product)
 
 
 def distance(network: TorchNetwork, other: Network) -> float:
@@ -97,7 +101,7 @@ def _product(network: TorchNetwork, X: Array, pull: Array) -> Array:
     parameters, batches = list(network._trainable().values()), network._batches(X)
     product = np.zeros(pull.shape)
     # The fused attention and cuDNN's recurrent layers have no second derivative.
-    with network._running(), sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(False):
+    with network._running(), sdpa_kernel(SDPBackend.MATH), without_cudnn():
         moves = [torch.zeros_like(parameter) for parameter in parameters]
         for rows in batches:
             _add(moves, _pulled_back(network._forward(X[rows]), parameters, pull[rows]))
