@@ -35,6 +35,12 @@ def test_a_run_writes_its_pages_and_resumes(tmp_path):
     assert all(each["measurements"]["trials"] for each in claims)
     assert 'id="lemma-a.1"' in (tmp_path / "index.html").read_text(encoding="utf-8")
     assert "**Lemma A.1: holds.**" in (tmp_path / "page.md").read_text(encoding="utf-8")
+    assert ["Rests on" in each["rule"] for each in claims] == [True, False]
+    for name in ("index.html", "page.md"):
+        page = (tmp_path / name).read_text(encoding="utf-8")
+        assert "withdrew it on 6 August 2020" in page
+        assert page.count("Rests on") == 1
+    assert "| Proposition 1† |" in page
     assert list((tmp_path / "page-plots").glob("*.svg"))
 
     assert "read from an earlier run" in run(*arguments).output

@@ -1,6 +1,12 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+import tangentkit
 from tangentkit._paper.images import Images
 from tangentkit._paper.lab import Lab
 
@@ -38,6 +44,23 @@ def test_other_data_of_the_same_name_is_not_reused(tmp_path):
     lab = Lab(False, [], tmp_path)
     values = [lab.sweep(Counting(), images=images(fill), seed=[0]).value[0] for fill in (1, 2)]
     assert values == [4, 8]
+
+
+def test_a_trial_of_other_code_is_not_reused(tmp_path):
+    copy = tmp_path / "tangentkit"
+    shutil.copytree(Path(tangentkit.__file__).parent, copy, ignore=lambda *_: ["__pycache__"])
+    program = (
+        "import pathlib; from tangentkit._paper.lab import Lab; "
+        "lab = Lab(False, [], pathlib.Path('trials')); lab.sweep(dict, seed=[0]); print(lab.reused)"
+    )
+
+    def reused():
+        return int(subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path))
+
+    assert [reused(), reused()] == [0, 1]
+    with (copy / "_models" / "training.py").open("a") as source:
+        source.write("edited = True\n")
+    assert reused() == 0
 
 
 @pytest.mark.parametrize("damage", [b"", b'[{"value": 1', b"\xff\xfe\xfd", b"[]", b"7", b"[{}]"])

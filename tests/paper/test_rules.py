@@ -27,6 +27,7 @@ def test_upper_bound(measured, verdict):
         (0.1 / np.sqrt(WIDTHS), "loose"),
         (1 / WIDTHS, "loose"),
         (np.ones(len(WIDTHS)), "fails"),
+        (np.full(len(WIDTHS), 1e-9), "fails"),
     ],
 )
 def test_order_bound_forgives_a_constant_but_not_a_trend(measured, verdict):
@@ -59,6 +60,14 @@ def test_within_reach_gives_the_figures_or_defers(events):
     withheld = rules.within_reach("width", 2e13, 4096, ruling)
     assert withheld.verdict == "untestable"
     assert "2.0e+13" in withheld.found
+
+
+@pytest.mark.parametrize(
+    ("sizes", "verdict"), [((0.1, 0.2), "loose"), ((0.1, 0.9), "holds"), ((0.9, 2), "fails")]
+)
+def test_both_takes_the_bound_nearer_to_failing(sizes, verdict):
+    one, other = (rules.upper_bound("x", size, 1) for size in sizes)
+    assert rules.both(one, other).verdict == rules.both(other, one).verdict == verdict
 
 
 def test_a_missing_measurement_is_never_a_verdict():

@@ -11,9 +11,10 @@ EXPERIMENTS = {experiment.name: experiment for experiment in two_layer.EXPERIMEN
 WIDTHS = np.array([2.0**8, 2**12, 2**16])
 FALLING, RISING = WIDTHS**-0.5, WIDTHS**0.5
 RUN = {"width": WIDTHS, "n": 20, "lambda_min": 0.1, "learning_rate": 0.2}
+SIZES, SHRINKING = np.array([10, 20, 40]), np.array([1, 0.5, 0.25])
 KAPPAS = np.array([0.1, 1, 10])
 TABLES = {
-    "contraction": {**RUN, "step_speed": 3.0, "overall_speed": 3.0},
+    "contraction": {**RUN, "step_speed": 3.0, "overall_speed": 4.0},
     "small-scale": {
         **RUN,
         "kappa": FALLING,
@@ -29,6 +30,23 @@ TABLES = {
         "revised_vector_gap": FALLING,
         "original_vector_gap": 0.7,
     },
+    "small-scale-curve": {
+        **RUN,
+        "kappa": SHRINKING,
+        "original_gap": 0.2 * SHRINKING,
+        "revised_gap": FALLING,
+    },
+    "small-scale-loss": {
+        "n": SIZES,
+        "width": SIZES**2,
+        "kappa": 0.1 / SIZES,
+        "test_loss": 0.5 * SIZES**-0.5,
+        "zero_loss": 0.26,
+        "complexity": 2 * SIZES**-0.5,
+        "step_speed": 2.0,
+        "kernel_drift": 0.5,
+    },
+    "held-out-output": {**RUN, "n": SIZES, "held_out_output": 1.5},
     "initial-output": {
         "n": 10,
         "kappa": KAPPAS,
@@ -52,12 +70,11 @@ TABLES = {
         "neuron_bound": 100 * FALLING,
         "kernel_change": FALLING,
         "gradient_change": FALLING**0.5,
-        "held_out_output": 1.5,
         "weight_movement": 7.1,
         "forecast_movement": 7.0,
     },
 }
-DISPROOF = "theorem-2.2 theorem-a.1 corollary-2.3 corollary-2.5"
+DISPROOF = "theorem-2.2 theorem-a.1 corollary-2.3"
 
 
 @pytest.mark.parametrize(
@@ -72,11 +89,14 @@ DISPROOF = "theorem-2.2 theorem-a.1 corollary-2.3 corollary-2.5"
         (f"{DISPROOF} corollary-2.4", {}, "fails"),
         (DISPROOF, {"step_speed": 0.5}, "holds"),
         ("corollary-2.4", {"residual": 0.9}, "holds"),
+        ("corollary-2.5", {}, "fails"),
+        ("corollary-2.5", {"step_speed": 0.5}, "fails"),
+        ("corollary-2.5", {"test_loss": 0.26}, "holds"),
         ("theorem-2.3 theorem-a.3", {}, "holds"),
         ("theorem-2.3 theorem-a.3", {"revised_gap": 0.2}, "fails"),
         ("corollary-2.1", {}, "loose"),
-        ("corollary-2.1", {"original_gap": 8}, "holds"),
-        ("corollary-2.1", {"original_gap": RISING}, "fails"),
+        ("corollary-2.1", {"original_gap": 8 * SHRINKING}, "holds"),
+        ("corollary-2.1", {"original_gap": 0.2}, "fails"),
         ("proposition-2 proposition-5", {}, "untestable"),
         ("proposition-2 proposition-5", {"n": 1, "lambda_min": 0.5}, "holds"),
         ("proposition-2", {"n": 1, "lambda_min": 0.5, "revised_gap": 0.2}, "fails"),
@@ -99,12 +119,12 @@ DISPROOF = "theorem-2.2 theorem-a.1 corollary-2.3 corollary-2.5"
         ("lemma-a.7", {}, "holds"),
         ("lemma-a.7", {"flip_share": 0.016}, "fails"),
         ("lemma-a.9", {"kernel_change": 2e6 * FALLING}, "holds"),
-        ("lemma-a.9", {"kernel_change": 1e5}, "fails"),
-        ("lemma-a.9", {"gradient_change": 10 * RISING}, "fails"),
+        ("lemma-a.9", {"kernel_change": 0.3}, "fails"),
+        ("lemma-a.9", {"gradient_change": 0.3}, "fails"),
         ("lemma-a.10", {"frobenius_error": 15 * FALLING}, "holds"),
-        ("lemma-a.10", {"frobenius_error": 1.0}, "fails"),
+        ("lemma-a.10", {"frobenius_error": 0.02}, "fails"),
         ("lemma-a.11", {"held_out_output": 8}, "holds"),
-        ("lemma-a.11", {"held_out_output": RISING}, "fails"),
+        ("lemma-a.11", {"held_out_output": SIZES / 10}, "fails"),
         ("lemma-a.12", {}, "holds"),
         ("lemma-a.12", {"weight_movement": 9}, "fails"),
     ],
@@ -114,6 +134,14 @@ def test_the_verdict_follows_the_table(claims, changes, verdict):
         (experiment,) = (e for e in EXPERIMENTS.values() if claim in {c.id for c in e.claims})
         table = pd.DataFrame(TABLES[experiment.name] | changes)
         assert experiment.judge(table)[claim].verdict == verdict
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_claims_that_share_a_ruling_say_so(name):
+    experiment = EXPERIMENTS[name]
+    rulings = experiment.judge(pd.DataFrame(TABLES[name]))
+    own = [str(rulings[claim.id].figures) for claim in experiment.claims if not claim.rests_on]
+    assert len(set(own)) == len(own)
 
 
 def test_lemma_a4_ignores_trials_outside_its_condition():

@@ -10,10 +10,13 @@ from tangentkit._paper.images import Images, on_sphere
 from tangentkit._paper.two_layer import initial_kernel, runs
 from tangentkit._paper.two_layer.contraction import contraction_trial
 from tangentkit._paper.two_layer.curve import curve_trial
+from tangentkit._paper.two_layer.held_out_output import held_out_trial
 from tangentkit._paper.two_layer.initial_output import initial_output_trial
 from tangentkit._paper.two_layer.measures import hidden_weights
 from tangentkit._paper.two_layer.movement import movement_trial
 from tangentkit._paper.two_layer.orthonormal import orthonormal_trial
+from tangentkit._paper.two_layer.small_scale_curve import small_curve_trial
+from tangentkit._paper.two_layer.small_scale_loss import loss_trial
 
 WIDTH = 64
 
@@ -89,7 +92,7 @@ def test_movement(by_hand):
     sample, limit, residuals, weights = by_hand
     moved, first = weights[-1] - weights[0], residuals[0]
     before, after = (sample.X @ weights[k].T >= 0 for k in (0, -1))
-    last = runs.train(IMAGES, WIDTH, 0).changes[-1]
+    last = runs.train(sample, WIDTH, 0).changes[-1]
     assert last.neuron_movement == pytest.approx(np.linalg.norm(moved, axis=1).max())
     assert last.gradient_change**2 == pytest.approx(np.sum(before != after) / WIDTH)
     change = gram(sample.X, after) - gram(sample.X, before)
@@ -99,6 +102,34 @@ def test_movement(by_hand):
     assert row["forecast_movement"] ** 2 == pytest.approx(first @ np.linalg.solve(limit, first))
     bound = 4 * np.sqrt(20 / WIDTH) * np.linalg.norm(first) / np.linalg.eigvalsh(limit)[0]
     assert row["neuron_bound"] == pytest.approx(bound)
+
+
+def test_eq_83_misses_by_the_initial_output_at_the_scale_that_the_width_sets():
+    sample, rng = runs.draw_sample(IMAGES), np.random.default_rng([0, 4096])
+    network = tk.TwoLayer().build(input_shape=sample.X.shape[1:], width=4096, random_state=rng)
+    at_scale_one = np.sqrt(np.mean(network.predict(sample.X) ** 2))
+    row = small_curve_trial(IMAGES, 4096, 0)
+    assert row["kappa"] == pytest.approx(0.5)
+    assert row["original_vector_gap"] == pytest.approx(0.5 * at_scale_one)
+
+
+def test_the_held_out_output_is_of_a_network_trained_on_n_rows():
+    sample, rng = runs.draw_sample(IMAGES, 40), np.random.default_rng([0, WIDTH])
+    X, y = sample.X[:5], sample.y[:5]
+    limit = tk.analyze(tk.TwoLayer(), X)
+    start = tk.TwoLayer().build(input_shape=X.shape[1:], width=WIDTH, random_state=rng)
+    steps = range(int(np.ceil(4 * limit.lambda_max / limit.lambda_min)) + 1)
+    trained = [start.train(X, y, learning_rate=1 / limit.lambda_max, steps=[k]) for k in steps]
+    outputs = [np.abs(run.network.predict(sample.held_out)).max() for run in trained]
+    row = held_out_trial(IMAGES, 5, WIDTH, 0)
+    assert row["lambda_min"] == pytest.approx(limit.lambda_min)
+    assert max(outputs[0], outputs[-1]) - 1e-9 <= row["held_out_output"] <= max(outputs) + 1e-9
+
+
+def test_the_test_loss_is_measured_on_new_rows():
+    row = loss_trial(n=10, seed=0)
+    assert row["residual"] < 0.01 < row["test_loss"]
+    assert row["zero_loss"] == pytest.approx(0.2587, rel=0.1)  # E|x₁| in 10 dimensions.
 
 
 def test_with_a_tiny_scale_a_quarter_of_the_neurons_fit_each_orthonormal_sample():

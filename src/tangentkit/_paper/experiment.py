@@ -11,15 +11,23 @@ from tangentkit._paper.rules import Ruling
 
 @dataclass(frozen=True, kw_only=True)
 class Claim:
-    """A numbered statement, in our own words. `use` gives the formula to use in its place."""
+    """A numbered statement, in our own words. `use` gives the formula to use in its place.
+
+    `rests_on` explains a verdict that is borrowed, or that no measurement could change.
+    """
 
     id: str
     says: str
     use: str = ""
+    rests_on: str = ""
 
     @property
     def name(self) -> str:
         return self.id.replace("-", " ").title()
+
+
+def borrowed_from(name: str) -> str:
+    return f"The verdict on {name}. It has no test of its own."
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,14 @@ import itertools
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import pandas as pd
 
-from tangentkit import __version__
+import tangentkit
 from tangentkit._base.files import write_text
 from tangentkit._base.progress import task
 from tangentkit._paper.images import Images
@@ -35,7 +37,7 @@ class Lab:
         """Call `trial` with every combination of the arguments, and tabulate them with its rows.
 
         A trial is a module-level function of its arguments alone, which are plain values or
-        `Images`. Each is saved as it ends, and read back by a run that resumes.
+        `Images`. Each is saved as it ends, and read back by a run of the same code.
         """
         calls = [dict(zip(grid, each, strict=True)) for each in itertools.product(*grid.values())]
         rows = []
@@ -63,8 +65,16 @@ class Lab:
 
 
 def _file_name(trial: Callable[..., Any], arguments: Row) -> str:
-    call = json.dumps([__version__, trial.__module__, arguments], sort_keys=True, default=_plain)
+    call = json.dumps([_code(), trial.__module__, arguments], sort_keys=True, default=_plain)
     return f"{trial.__name__.strip('_')}-{hashlib.sha256(call.encode()).hexdigest()[:20]}.json"
+
+
+@cache
+def _code() -> list[str]:
+    """Identify what computes the trials. An edit leaves the version number as it was."""
+    sources = sorted(Path(tangentkit.__file__).parent.rglob("*.py"))
+    digests = [hashlib.sha256(source.read_bytes()).hexdigest() for source in sources]
+    return [tangentkit.__version__, *map(version, ("numpy", "scipy", "numba")), *digests]
 
 
 def _plain(value: Any) -> Any:

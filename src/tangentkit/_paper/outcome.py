@@ -39,7 +39,7 @@ class Outcome:
                 "verdict": ruling.verdict,
                 "claim": claim.says,
                 "setup": self.trials.setup,
-                "rule": ruling.rule,
+                "rule": ruling.rule + (claim.rests_on and f" Rests on: {claim.rests_on}"),
                 "found": ruling.found,
                 "use": claim.use,
                 "measurements": {**ruling.figures, "trials": trials},

@@ -57,19 +57,21 @@ def order_bound(
 ) -> Ruling:
     """Judge a bound with a hidden constant, in the limit where `sweep` grows.
 
-    No single trial can break it. It is broken when the constant that it needs keeps growing.
+    No single trial can break it. It is broken when the constant that it needs keeps growing,
+    however small that starts: a generous factor such as 1/δ must not put failure out of reach.
     """
     points, ratios = _medians(sweep, _numbers(measured) / _numbers(bound))
     slope, last = _slope(points[-3:], ratios[-3:]), float(ratios[-1])
-    if slope > _GROWING_SLOPE and last > _LOOSE_FACTOR:
+    if slope > _GROWING_SLOPE and last > _LOOSE_FACTOR * min(ratios[0], 1):
         verdict = FAILS
     else:
         verdict = LOOSE if ratios.max() <= 1 / _LOOSE_FACTOR else HOLDS
     return Ruling(
         verdict,
         f"With the hidden constant set to 1, divide {what} by the bound. It fails if the median "
-        f"ends above 2 and is still growing with {along} (a log-log slope above {_GROWING_SLOPE} "
-        "over the last three points), and is loose if the median never passes a half.",
+        f"ends above 2 or above twice its first value, and is still growing with {along} (a "
+        f"log-log slope above {_GROWING_SLOPE} over the last three points). Otherwise it is loose "
+        "if the median never passes a half.",
         f"As {along} goes from {points[0]:.6g} to {points[-1]:.6g}, {what} goes from "
         f"{about(ratios[0])} to {about(last)} times the claimed bound (with its constant set to "
         f"1), at a final slope of {slope:.2f}.",
@@ -131,6 +133,13 @@ def happens(what: str, happened: ArrayLike, cases: str = "trials") -> Ruling:
         f"In {events.sum()} of {events.size} {cases}, {what}.",
         {"share": share},
     )
+
+
+def both(first: Ruling, second: Ruling) -> Ruling:
+    """Judge a claim of two bounds by the one that comes nearer to failing."""
+    decisive = max(first, second, key=lambda ruling: (LOOSE, HOLDS, FAILS).index(ruling.verdict))
+    rule = f"It fails if either bound does, and is loose if both are. {first.rule} {second.rule}"
+    return replace(decisive, rule=rule, found=f"{first.found} {second.found}")
 
 
 def within_reach(what: str, needed: float, reached: float, otherwise: Ruling) -> Ruling:

@@ -12,7 +12,7 @@ from tangentkit._paper.deep.measures import (
     slowest_rate,
     times_to_fit,
 )
-from tangentkit._paper.experiment import Claim, Experiment, Trials
+from tangentkit._paper.experiment import Claim, Experiment, Trials, borrowed_from
 from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.plots import band
 from tangentkit._paper.rules import Ruling, upper_bound
@@ -100,7 +100,9 @@ EXPERIMENT = Experiment(
             "matters when λ₀ is above 2.",
             use=_USE,
         ),
-        Claim(id="theorem-b.1", says="Restates Theorem 3.1, and shares its ruling."),
+        Claim(
+            id="theorem-b.1", says="Restates Theorem 3.1.", rests_on=borrowed_from("Theorem 3.1")
+        ),
     ),
     measure=measure,
     judge=judge,

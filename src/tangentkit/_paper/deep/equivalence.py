@@ -10,7 +10,7 @@ from tangentkit._analysis.analysis import analyze
 from tangentkit._base.arrays import Array, root_mean_square
 from tangentkit._models.presets import MLP, TwoLayer
 from tangentkit._paper.deep.measures import steps_to_fit
-from tangentkit._paper.experiment import Claim, Experiment, Trials
+from tangentkit._paper.experiment import Claim, Experiment, Trials, borrowed_from
 from tangentkit._paper.images import on_sphere
 from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.plots import band
@@ -150,7 +150,9 @@ EXPERIMENT = Experiment(
             "is the mean over initialisations, and predict(y, X_test).std is the spread about it. "
             "With zero_output=True, eq. 17 describes a single network.",
         ),
-        Claim(id="theorem-b.3", says="Restates Theorem 3.3, and shares its ruling."),
+        Claim(
+            id="theorem-b.3", says="Restates Theorem 3.3.", rests_on=borrowed_from("Theorem 3.3")
+        ),
         Claim(
             id="lemma-b.4",
             says="As the width grows, every entry of the untrained network's kernel tends to that "
@@ -170,6 +172,8 @@ EXPERIMENT = Experiment(
             use="The same bound, on the gap to f₀(x) + A r₀. Eq. 156 takes flow from a non-zero "
             "start to reach the minimum-norm solution, but the part of the start that the training "
             "inputs do not see stays as it was.",
+            rests_on="The verdict on Theorem 3.3, whose gap it bounds. Eq. 148 itself is not "
+            "evaluated.",
         ),
     ),
     measure=measure,

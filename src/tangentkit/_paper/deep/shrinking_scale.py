@@ -17,7 +17,7 @@ from tangentkit._paper.deep.measures import (
     slowest_rate,
     steps_to_fit,
 )
-from tangentkit._paper.experiment import Claim, Experiment, Trials
+from tangentkit._paper.experiment import Claim, Experiment, Trials, borrowed_from
 from tangentkit._paper.images import on_sphere
 from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.plots import band
@@ -131,12 +131,18 @@ EXPERIMENT = Experiment(
             use="zero_output=True removes the initial output with no need for a small κ, or for "
             "the width that it costs.",
         ),
-        Claim(id="corollary-b.1", says="Restates Corollary 3.1, and shares its ruling."),
+        Claim(
+            id="corollary-b.1",
+            says="Restates Corollary 3.1.",
+            rests_on=borrowed_from("Corollary 3.1"),
+        ),
         Claim(
             id="corollary-3.2",
             says="Corollary 3.1 cannot make the gap to eq. 17 vanish as n grows, because it does "
             "not hold once κ falls as a power of n.",
             use="Corollary 3.1 as it stands, provided that the width grows with 1/κ.",
+            rests_on="The verdict on Corollary 3.1, which it denies. Since κ = 1/n, one trend "
+            "decides both.",
         ),
         Claim(
             id="lemma-b.1",

@@ -17,7 +17,7 @@ from tangentkit._paper.deep.measures import (
     slowest_rate,
     times_to_fit,
 )
-from tangentkit._paper.experiment import Claim, Experiment, Trials
+from tangentkit._paper.experiment import Claim, Experiment, Trials, borrowed_from
 from tangentkit._paper.images import on_sphere
 from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.rules import Ruling, happens
@@ -125,7 +125,9 @@ EXPERIMENT = Experiment(
             "and then no longer describes it. The proof rests on Lemmas B.1 and B.3. Check with "
             "analyze(model, X).regime(y, width=...).",
         ),
-        Claim(id="theorem-b.2", says="Restates Theorem 3.2, and shares its ruling."),
+        Claim(
+            id="theorem-b.2", says="Restates Theorem 3.2.", rests_on=borrowed_from("Theorem 3.2")
+        ),
     ),
     measure=measure,
     judge=judge,

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from tangentkit._analysis.analysis import analyze
 from tangentkit._models.presets import TwoLayer
 from tangentkit._paper import rules
-from tangentkit._paper.experiment import Claim, Experiment, Trials
+from tangentkit._paper.experiment import Claim, Experiment, Trials, borrowed_from
 from tangentkit._paper.images import Images
 from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.plots import band
@@ -117,6 +117,9 @@ GENERALISATION = Experiment(
             "√(2 yᵀH*⁻¹y / n) + O(√n κ / (λ₀ δ)) + O(√(log(n / (λ₀ δ)) / n)).",
             use='complexity(y, initial="zero") to rank labellings, and held-out rows to estimate '
             "the test loss.",
+            rests_on="Arithmetic: at κ = 1 the second term alone is far above 1, which the loss "
+            "cannot pass, so no trial could break the bound. The test loss at a small κ is "
+            "measured under Corollary 2.5.",
         ),
         Claim(
             id="theorem-2.4",
@@ -125,8 +128,13 @@ GENERALISATION = Experiment(
             "O(√(2 rᵀH*⁻¹r / n)) + O(√(log(n / (λ₀ δ)) / n)).",
             use="complexity(y) as a measure, and not as a bound: the constants are not given. "
             "theory(y, width) gives each term. In the number of steps, nλ₀ is a misprint for ηλ₀.",
+            rests_on="The width that it assumes, which is computed and not measured.",
         ),
-        Claim(id="theorem-a.5", says="The appendix's restatement of Theorem 2.4."),
+        Claim(
+            id="theorem-a.5",
+            says="The appendix's restatement of Theorem 2.4.",
+            rests_on=borrowed_from("Theorem 2.4"),
+        ),
     ),
     measure=_measure,
     judge=judge,

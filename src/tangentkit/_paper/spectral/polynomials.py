@@ -10,7 +10,7 @@ from tangentkit._analysis.analysis import analyze
 from tangentkit._analysis.theorems import polynomial_bound
 from tangentkit._models.presets import TwoLayer
 from tangentkit._paper import rules
-from tangentkit._paper.experiment import Claim, Experiment, Trials
+from tangentkit._paper.experiment import Claim, Experiment, Trials, borrowed_from
 from tangentkit._paper.images import on_sphere
 from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.plots import band
@@ -78,7 +78,11 @@ POLYNOMIALS = Experiment(
             use="tk.polynomial_bound. A random u(0) is no polynomial, so the bound describes "
             "polynomial labels only when u(0) is zero, as with zero_output=True.",
         ),
-        Claim(id="proposition-6", says="The appendix's restatement of Proposition 3."),
+        Claim(
+            id="proposition-6",
+            says="The appendix's restatement of Proposition 3.",
+            rests_on=borrowed_from("Proposition 3"),
+        ),
     ),
     measure=_measure,
     judge=judge,

@@ -10,7 +10,7 @@ from tangentkit._analysis.analysis import analyze
 from tangentkit._analysis.eigenvalue_curve import lambda_min_curve
 from tangentkit._models.presets import TwoLayer
 from tangentkit._paper import rules
-from tangentkit._paper.experiment import Claim, Experiment, Trials
+from tangentkit._paper.experiment import Claim, Experiment, Trials, borrowed_from
 from tangentkit._paper.images import Images, on_sphere
 from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.plots import band
@@ -126,8 +126,10 @@ FIGURE = Experiment(
         Claim(
             id="figure-1",
             says="On standard image sets, λ₀ does not grow with the number of rows n.",
-            use="tk.lambda_min_curve draws this for any data. It is so for every kernel: by "
-            "Cauchy's interlacing theorem, adding a row never raises λ₀.",
+            use="tk.lambda_min_curve draws this for any data.",
+            rests_on="Cauchy's interlacing theorem: for any kernel and data, adding a row never "
+            "raises λ₀. So these nested samples cannot contradict the claim, and independent ones "
+            "could do so only by chance. What is measured is how fast λ₀ falls.",
         ),
     ),
     measure=_measure_figure,
@@ -144,10 +146,15 @@ GROWTH = Experiment(
         Claim(
             id="proposition-1",
             says="If no two rows are parallel, λ₀ is positive and grows no faster than √n.",
-            use="0 < λ₀ ≤ ½, since each diagonal entry of H* is ½. tk.parallel_rows checks the "
-            "hypothesis.",
+            use="0 < λ₀ ≤ ½. tk.parallel_rows checks the hypothesis.",
+            rests_on="Each diagonal entry of H* is ½, so no rows can make λ₀ pass ½, let alone "
+            "grow as √n. Only that λ₀ is positive is put to a test.",
         ),
-        Claim(id="proposition-4", says="The appendix's restatement of Proposition 1."),
+        Claim(
+            id="proposition-4",
+            says="The appendix's restatement of Proposition 1.",
+            rests_on=borrowed_from("Proposition 1"),
+        ),
     ),
     measure=_measure_growth,
     judge=judge_growth,

@@ -12,12 +12,12 @@ from tangentkit._paper.images import Images
 from tangentkit._paper.lab import Row
 from tangentkit._paper.plots import band
 from tangentkit._paper.two_layer.measures import slowest_overall_rate, slowest_step_rate
-from tangentkit._paper.two_layer.runs import assumed_width, sweep_widths, train
+from tangentkit._paper.two_layer.runs import assumed_width, draw_sample, sweep_widths, train
 from tangentkit._report.drawing import INK
 
 
 def contraction_trial(images: Images, width: int, seed: int) -> Row:
-    run = train(images, width, seed)
+    run = train(draw_sample(images), width, seed)
     return {
         "step_speed": slowest_step_rate(run.losses) / run.sample.promised_rate,
         "overall_speed": slowest_overall_rate(run.losses) / run.sample.promised_rate,

@@ -1,4 +1,4 @@
-"""The training curve with u(0) (Theorem 2.3) and without it (Corollary 2.1)."""
+"""The training curve with u(0) (Theorem 2.3) and without it, at κ = 1."""
 
 from functools import partial
 
@@ -9,15 +9,25 @@ from matplotlib.axes import Axes
 from tangentkit._base.arrays import Array
 from tangentkit._models.presets import TwoLayer
 from tangentkit._paper import rules
-from tangentkit._paper.experiment import Claim, Experiment
+from tangentkit._paper.experiment import Claim, Experiment, borrowed_from
 from tangentkit._paper.images import Images
 from tangentkit._paper.lab import Row
 from tangentkit._paper.plots import band
-from tangentkit._paper.two_layer.runs import Sample, assumed_width, sweep_widths, train
+from tangentkit._paper.two_layer.runs import (
+    Run,
+    Sample,
+    assumed_width,
+    draw_sample,
+    sweep_widths,
+    train,
+)
 
 
 def curve_trial(images: Images, width: int, seed: int) -> Row:
-    run = train(images, width, seed)
+    return gaps(train(draw_sample(images), width, seed))
+
+
+def gaps(run: Run) -> Row:
     row = {}
     for name, first in (("revised", run.residuals[0]), ("original", run.sample.y)):
         forecast = _linear_residuals(run.sample, first)
@@ -47,18 +57,9 @@ def judge(table: pd.DataFrame) -> dict[str, rules.Ruling]:
     trend = vanishes("the largest gap to eq. 10", "revised_gap")
     revised = trend.noting(
         f"The error term itself is far more cautious: with its constant set to 1 it is still "
-        f"{remainder:.1e} at the largest width.",
+        f"{remainder:.1e} at the largest width. "
+        + vanishes("the largest gap to eq. 6, which leaves out u(0),", "original_gap").found,
         error_term=remainder,
-    )
-    original = rules.order_bound(
-        "the largest gap to eq. 6",
-        table["original_gap"],
-        1 / rules.DELTA,
-        "the width",
-        table["width"],
-    ).noting(
-        "The bound is taken as κ/δ alone, the part that no width removes. "
-        + vanishes("the gap itself", "original_gap").found
     )
     corrected = vanishes("the largest ‖e(k)‖/√n", "revised_vector_gap")
     printed = vanishes("eq. 83's largest ‖e(k)‖/√n", "original_vector_gap").noting(
@@ -69,7 +70,6 @@ def judge(table: pd.DataFrame) -> dict[str, rules.Ruling]:
     return {
         "theorem-2.3": revised,
         "theorem-a.3": revised,
-        "corollary-2.1": original,
         "proposition-2": limit,
         "proposition-5": limit,
         "proposition-7": printed,
@@ -99,19 +99,22 @@ EXPERIMENT = Experiment(
             use="This is what analyze(network, X).forecast(y, …) computes.",
         ),
         Claim(
-            id="corollary-2.1",
-            says="Under Theorem 2.1's conditions, the training error at step k is "
-            "‖(I − ηH*)ᵏy‖/√n, up to a term of order κ/δ and one that vanishes as 1/√m (eq. 6).",
-            use='Theorem 2.3, whose error does vanish. forecast(…, initial="zero") gives eq. 6, '
-            "which suits a network built with zero_output=True.",
-        ),
-        Claim(
             id="proposition-2",
             says="Under Theorem 2.1's conditions, with κ of order 1 and a width that grows faster "
             "than n⁶/λ₀⁴, the right side of eq. 10 tends to zero as k and n grow.",
+            rests_on="The width that it assumes, which is computed and not measured. The trend "
+            "within reach is Theorem 2.3's.",
         ),
-        Claim(id="theorem-a.3", says="Theorem 2.3, restated. Eq. 103 in its proof omits u(0)."),
-        Claim(id="proposition-5", says="Proposition 2, restated."),
+        Claim(
+            id="theorem-a.3",
+            says="Theorem 2.3, restated. Eq. 103 in its proof omits u(0).",
+            rests_on=borrowed_from("Theorem 2.3"),
+        ),
+        Claim(
+            id="proposition-5",
+            says="Proposition 2, restated.",
+            rests_on=borrowed_from("Proposition 2"),
+        ),
         Claim(
             id="proposition-7",
             says="Under Theorem A.2's conditions, y − u(k) is (I − ηH*)ᵏy up to an error e(k) "

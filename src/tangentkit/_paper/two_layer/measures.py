@@ -5,6 +5,11 @@ import numpy as np
 from tangentkit._base.arrays import Array
 from tangentkit._models.dense_network import DenseNetwork
 from tangentkit._models.network import Network
+from tangentkit._models.runs import TrainingRun
+from tangentkit._paper.lab import Row
+
+# The root-mean-square residual at which a network counts as trained.
+FITTED = 1e-6
 
 
 def hidden_weights(network: Network) -> Array:
@@ -27,3 +32,18 @@ def slowest_step_rate(losses: Array) -> float:
 def slowest_overall_rate(losses: Array) -> float:
     """Return the worst mean rate from step 0 to a later one, which eq. 37 and 62 are about."""
     return float(np.min(np.log(losses[0] / losses[1:]) / np.arange(1, len(losses))))
+
+
+def fitting(run: TrainingRun, X: Array, promised: float) -> Row:
+    """Compare a run that recorded every step with the rate that eq. 5 promises."""
+    # Later steps would only measure rounding.
+    fitted = np.flatnonzero(run.mse <= FITTED**2)
+    losses = run.mse[: fitted[0] + 1] if len(fitted) else run.mse
+    return {
+        "step_speed": slowest_step_rate(losses) / promised,
+        "overall_speed": slowest_overall_rate(losses) / promised,
+        "steps": len(losses) - 1,
+        "residual": np.sqrt(losses[-1]),
+        "kernel_drift": run.kernel_drift,
+        "output": np.sum(run.network.predict(X) ** 2),
+    }

@@ -1,4 +1,4 @@
-"""Lemmas A.3, A.8, A.9, A.11 and A.12: how little a wide network changes as it trains."""
+"""Lemmas A.3, A.8, A.9 and A.12: how little a wide network changes as it trains."""
 
 from dataclasses import asdict
 from functools import partial
@@ -8,16 +8,19 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from tangentkit._paper import rules
-from tangentkit._paper.experiment import Claim, Experiment
+from tangentkit._paper.experiment import Claim, Experiment, borrowed_from
 from tangentkit._paper.images import Images
 from tangentkit._paper.lab import Row
 from tangentkit._paper.plots import band
-from tangentkit._paper.two_layer.runs import assumed_width, sweep_widths, train
+from tangentkit._paper.two_layer.runs import Run, assumed_width, draw_sample, sweep_widths, train
 from tangentkit._report.drawing import BLUE, INK
 
 
 def movement_trial(images: Images, width: int, seed: int) -> Row:
-    run = train(images, width, seed)
+    return largest_changes(train(draw_sample(images), width, seed), width)
+
+
+def largest_changes(run: Run, width: int) -> Row:
     sample, first = run.sample, run.residuals[0]
     scale = 4 * np.sqrt(len(first) / width) / sample.analysis.lambda_min
     changes = [asdict(change) for change in run.changes]
@@ -29,24 +32,23 @@ def movement_trial(images: Images, width: int, seed: int) -> Row:
 
 
 def judge(table: pd.DataFrame) -> dict[str, rules.Ruling]:
-    def order_bound(what: str, measured: pd.Series, bound: float) -> rules.Ruling:
+    def order_bound(what: str, measured: pd.Series, bound: pd.Series) -> rules.Ruling:
         return rules.order_bound(what, measured, bound, "the width", table["width"])
 
     neurons = rules.upper_bound(
         "the largest movement of a neuron", table["neuron_movement"], table["neuron_bound"]
     )
     gates = table["n"] ** 2 / (table["width"] ** 0.5 * table["lambda_min"] * rules.DELTA**1.5)
-    worse = np.maximum(
-        table["kernel_change"] / (table["n"] * gates), table["gradient_change"] / gates**0.5
+    changes = rules.both(
+        # Squared, since a bound that falls as 1/∜m is too flat for the rule to see it broken.
+        order_bound("the squared change in Z", table["gradient_change"] ** 2, gates),
+        order_bound("the change in H", table["kernel_change"], table["n"] * gates),
     )
     drift = rules.vanishes("‖H(k) − H(0)‖", table["kernel_change"], "the width", table["width"])
     widest = table[table["width"] == table["width"].max()]
     under_theorem = {
         "lemma-a.8": neurons,
-        "lemma-a.9": order_bound("the change nearer to its bound", worse, 1).noting(drift.found),
-        "lemma-a.11": order_bound(
-            "the largest held-out output", table["held_out_output"], 1 / rules.DELTA
-        ),
+        "lemma-a.9": changes.noting(drift.found),
         "lemma-a.12": rules.equals(
             "‖W(k) − W(0)‖ at the largest width",
             widest["weight_movement"],
@@ -84,19 +86,16 @@ EXPERIMENT = Experiment(
             says="While the loss falls as Theorem A.2 promises, no neuron moves farther than "
             "4√n ‖y − u(0)‖/(√m λ₀) (eq. 38).",
         ),
-        Claim(id="lemma-a.8", says="Lemma A.3's bound, under Theorem A.2's conditions (eq. 81)."),
+        Claim(
+            id="lemma-a.8",
+            says="Lemma A.3's bound, under Theorem A.2's conditions (eq. 81).",
+            rests_on=borrowed_from("Lemma A.3"),
+        ),
         Claim(
             id="lemma-a.9",
             says="Under Theorem A.2's conditions, the kernel H changes by at most the order of "
             "n³/(√m λ₀ δ√δ), and the gradients Z by the square root of 1/n of that (eq. 82).",
             use="A training run's kernel_drift measures it, and regime(y, width) estimates it.",
-        ),
-        Claim(
-            id="lemma-a.11",
-            says="Under Theorem A.2's conditions, the output on a new input stays of order κ/δ "
-            "(eq. 108).",
-            use="Keep κ of order 1, as the lemma does. Its proof shares a step with Lemma A.4's, "
-            "and a trained network's outputs are the size of the labels whatever κ is.",
         ),
         Claim(
             id="lemma-a.12",
@@ -116,6 +115,5 @@ EXPERIMENT = Experiment(
         "kernel_change": "change in H",
         "weight_movement": "‖W(k) − W(0)‖",
         "forecast_movement": "leading term",
-        "held_out_output": "new output",
     },
 )

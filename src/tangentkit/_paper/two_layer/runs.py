@@ -1,8 +1,8 @@
-"""The training runs at κ = 1 that the experiments on contraction, curves and movement share."""
+"""The training runs that the experiments on contraction, curves and movement share."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -19,7 +19,7 @@ from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.rules import DELTA
 from tangentkit._paper.two_layer.measures import hidden_weights, promised_rate
 
-_ROWS = 20
+_ROWS, _HELD_OUT = 20, 20
 # The number of steps is proportional to λ_max / λ₀, and the claims all assume λ₀ > 0.
 _WORST_CONDITION = 500
 _STAND_IN_FEATURES = 10
@@ -27,12 +27,12 @@ _STAND_IN_FEATURES = 10
 _DECAYS = 4
 _CHECKPOINTS = 6
 # The size of u(0) varies widely, and fewer seeds would let it tilt a trend across the widths.
-_SEEDS = 16
+SEEDS = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Labelled rows of unit length, and as many held out. The trials differ only in W(0) and a."""
+    """Labelled rows of unit length, and others held out. The trials differ only in W(0) and a."""
 
     description: str
     X: Array
@@ -51,6 +51,11 @@ class Sample:
     @property
     def promised_rate(self) -> float:
         return promised_rate(self.learning_rate, self.analysis.lambda_min)
+
+    def first(self, n: int) -> "Sample":
+        """Keep the first n labelled rows, and all of those held out."""
+        X = self.X[:n]
+        return replace(self, X=X, y=self.y[:n], analysis=analyze(TwoLayer(), X))
 
 
 @dataclass(frozen=True)
@@ -77,13 +82,16 @@ class Run:
         return np.mean(self.residuals**2, axis=1)
 
 
+def widths(lab: Lab) -> list[int]:
+    return [4**power for power in range(4, lab.pick(8, 9))]
+
+
 def sweep_widths(lab: Lab, trial: Callable[[Images, int, int], Row]) -> Trials:
     """Run `trial`, and add what every bound needs to its table."""
     images = lab.images[0]
     sample = draw_sample(images)
     n, lambda_min = len(sample.X), sample.analysis.lambda_min
-    widths = [4**power for power in range(4, lab.pick(8, 9))]
-    table = lab.sweep(trial, images=[images], width=widths, seed=range(_SEEDS))
+    table = lab.sweep(trial, images=[images], width=widths(lab), seed=range(SEEDS))
     return Trials(
         f"The network of eq. 3 trains on {sample.description}, with labels ±1 and λ₀ = "
         f"{lambda_min:.2g}. It has κ = 1 and takes {sample.steps:,} steps at η = 1/λ_max = "
@@ -94,28 +102,27 @@ def sweep_widths(lab: Lab, trial: Callable[[Images, int, int], Row]) -> Trials:
 
 def assumed_width(table: pd.DataFrame) -> float:
     """Return the width that Theorem 2.1 asks of these runs."""
-    return theorem_width(int(table["n"].iloc[0]), float(table["lambda_min"].iloc[0]), 1.0, DELTA)
+    return theorem_width(int(table["n"].max()), float(table["lambda_min"].min()), 1.0, DELTA)
 
 
-@lru_cache(maxsize=1)
-def draw_sample(images: Images) -> Sample:
+@lru_cache(maxsize=2)
+def draw_sample(images: Images, n: int = _ROWS) -> Sample:
     rng = np.random.default_rng(0)
-    rows, labels = images.two_classes(2 * _ROWS, rng)
-    sample = _split(f"n = {_ROWS} rows of {images.name}, scaled to unit length", rows, labels)
+    rows, labels = images.two_classes(n + _HELD_OUT, rng)
+    sample = _split(f"n = {n} rows of {images.name}, scaled to unit length", rows, labels)
     if sample.analysis.lambda_max <= _WORST_CONDITION * sample.analysis.lambda_min:
         return sample
-    rows = on_sphere(2 * _ROWS, _STAND_IN_FEATURES, rng)
+    rows = on_sphere(n + _HELD_OUT, _STAND_IN_FEATURES, rng)
     description = (
-        f"n = {_ROWS} points on the sphere in {_STAND_IN_FEATURES} dimensions (the rows of "
+        f"n = {n} points on the sphere in {_STAND_IN_FEATURES} dimensions (the rows of "
         f"{images.name} are too nearly parallel)"
     )
     return _split(description, rows, np.sign(rows[:, 0]))
 
 
 @lru_cache(maxsize=128)
-def train(images: Images, width: int, seed: int) -> Run:
-    sample = draw_sample(images)
-    start = TwoLayer().build(
+def train(sample: Sample, width: int, seed: int, kappa: float = 1.0) -> Run:
+    start = TwoLayer(init_std=kappa).build(
         input_shape=sample.X.shape[1:],
         width=width,
         random_state=np.random.default_rng([seed, width]),
@@ -137,8 +144,8 @@ def train(images: Images, width: int, seed: int) -> Run:
 def _split(description: str, rows: Array, labels: Array) -> Sample:
     # Gaussian weights look the same in every basis, so one that just spans the rows loses nothing.
     rows = rows @ np.linalg.qr(rows.T).Q
-    X = rows[:_ROWS]
-    return Sample(description, X, labels[:_ROWS], rows[_ROWS:], analyze(TwoLayer(), X))
+    X, held_out = rows[:-_HELD_OUT], rows[-_HELD_OUT:]
+    return Sample(description, X, labels[:-_HELD_OUT], held_out, analyze(TwoLayer(), X))
 
 
 def _change(start: Network, now: Network, sample: Sample) -> Change:

@@ -1,14 +1,14 @@
-"""Theorem 2.2 and its corollaries: training with a κ that falls as n grows."""
+"""Theorem 2.2 and Corollaries 2.3 and 2.4: training with a κ that falls as n grows."""
 
 import pandas as pd
 from matplotlib.axes import Axes
 
 from tangentkit._paper import rules
-from tangentkit._paper.experiment import Claim, Experiment, Trials
+from tangentkit._paper.experiment import Claim, Experiment, Trials, borrowed_from
 from tangentkit._paper.lab import Lab
 from tangentkit._paper.plots import band
+from tangentkit._paper.two_layer.measures import FITTED
 from tangentkit._paper.two_layer.orthonormal import (
-    FITTED,
     LAMBDA_MIN,
     LEARNING_RATE,
     MOST_STEPS,
@@ -40,29 +40,26 @@ def measure(lab: Lab) -> Trials:
     )
 
 
-def judge(table: pd.DataFrame) -> dict[str, rules.Ruling]:
+def judge_steps(table: pd.DataFrame) -> rules.Ruling:
     slowest, drift = table["step_speed"].min(), table["kernel_drift"].max()
-    stalls = rules.happens("some step breaks eq. 5", table["step_speed"] < 1).noting(
+    return rules.happens("some step breaks eq. 5", table["step_speed"] < 1).noting(
         f"The slowest step of all is {slowest:.2g} times as fast as eq. 5 asks, with κ down to "
         f"{table['kappa'].min():.1e}. The kernel drifts by up to {drift:.0%}.",
         slowest_step_speed=slowest,
         largest_drift=drift,
     )
+
+
+def judge(table: pd.DataFrame) -> dict[str, rules.Ruling]:
+    stalls = judge_steps(table)
     unfitted = rules.happens(
         f"the residual stays above {FITTED:g} for {MOST_STEPS} steps", table["residual"] > FITTED
     ).noting(f"The longest run takes {table['steps'].max()} steps.")
     return {
         "theorem-2.2": stalls,
         "theorem-a.1": stalls,
-        "corollary-2.3": stalls.noting(
-            "The trials have Theorem 2.2's width and step. The argument given there also covers "
-            "the greater width and smaller step of Theorem 2.1."
-        ),
+        "corollary-2.3": stalls,
         "corollary-2.4": unfitted,
-        "corollary-2.5": stalls.noting(
-            "The corollary rests on Theorem 2.2 alone, and that step is what is judged here. No "
-            "test error is measured."
-        ),
     }
 
 
@@ -99,6 +96,8 @@ EXPERIMENT = Experiment(
         Claim(
             id="corollary-2.3",
             says="Theorem 2.1 does not hold if κ falls to zero with n and condition 8 is met.",
+            rests_on="The verdict on Theorem 2.2, whose width and step the trials have. Only the "
+            "argument given there covers the greater width and smaller step of Theorem 2.1.",
         ),
         Claim(
             id="corollary-2.4",
@@ -108,11 +107,10 @@ EXPERIMENT = Experiment(
             "no small κ.",
         ),
         Claim(
-            id="corollary-2.5",
-            says="If λ₀ is at most of order √n, Corollary 2.2 cannot guarantee zero test error, "
-            "since Theorem 2.2 rules out the small κ that it needs.",
+            id="theorem-a.1",
+            says="Theorem 2.2, restated with κ falling as a power of n.",
+            rests_on=borrowed_from("Theorem 2.2"),
         ),
-        Claim(id="theorem-a.1", says="Theorem 2.2, restated with κ falling as a power of n."),
     ),
     measure=measure,
     judge=judge,
