@@ -1,4 +1,4 @@
-"""4,000 × 784 rows; best wall time in turns with jitted float64 neural-tangents."""
+"""K(X, X) on 4,000 × 784 rows; best wall time in turns with jitted float64 neural-tangents."""
 
 import json
 import subprocess

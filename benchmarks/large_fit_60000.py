@@ -1,4 +1,4 @@
-"""Fashion-MNIST with unit rows, MLP(hidden_layers=3), alpha=0.01 and solver="cg"."""
+"""Fashion-MNIST with unit rows, MLP(hidden_layers=3), alpha=0.01 and float32 "cg" to tol=1e-3."""
 
 import numpy as np
 from harness import Row, best_times, seconds

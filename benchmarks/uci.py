@@ -1,4 +1,4 @@
-"""The default classifier against a 500-tree forest, on every split of each UCI set."""
+"""The default classifier against a 500-tree forest, on the UCI sets that informed its defaults."""
 
 import time
 import warnings
