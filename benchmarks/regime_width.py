@@ -5,21 +5,17 @@ which is known before any training. Each kind has its own quota, lest the cheap 
 deep ones. The smallest width that would do is found by halving until a network misses.
 """
 
-import json
 import math
-import tempfile
 import warnings
 from collections import Counter
 from dataclasses import dataclass
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 from harness import Row
 from regime_setups import Files, Setup, draw_setup
 
 import tangentkit as tk
-from tangentkit._base.files import write_text
 
 _FIRST_SEED = 10_000
 # The number of set-ups for each kind of network and tolerance.
@@ -49,20 +45,10 @@ class Trial:
         return self.gap <= self.regime.tolerance
 
 
-def add_arguments(parser):
-    parser.add_argument(
-        "--trials",
-        type=Path,
-        default=Path(tempfile.gettempdir()) / "tangentkit-regime-trials.json",
-        metavar="FILE",
-        help="where regime_width keeps finished runs; delete it if the data change",
-    )
-
-
 def measure(options):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", tk.TangentkitWarning)
-        trials = [_try(*chosen, options.trials) for chosen in _choose(Files.given(options))]
+        trials = [_try(*chosen) for chosen in _choose(Files.given(options))]
     yield _within("all set-ups", trials, at_least=90)
     ended = [t for t in trials if t.regime.tolerance == 0.05 and t.setup.steps is None]
     yield _within("tolerance 0.05, trained to the end", ended, at_least=90)
@@ -134,26 +120,18 @@ def _affordable(setup, width):
     return weights <= _MOST_WEIGHTS and setup.cost(width) <= _MOST_COST[_kind(setup)]
 
 
-def _try(setup, regime, file):
-    gap, drift = _train(setup, regime.width, file)
+def _try(setup, regime):
+    gap, drift = setup.train(regime.width)
     width, latest, smallest = regime.width, gap, None
     while latest <= regime.tolerance and width > 1:
         smallest, wider_gap = width, latest
         width //= 2
-        latest = _train(setup, width, file)[0]
+        latest = setup.train(width)[0]
     if smallest is None:
         return Trial(setup, regime, gap, drift, (regime.tolerance / gap) ** 2)
     # The gap meets the tolerance somewhere between the last two widths.
     halvings = np.interp(np.log(regime.tolerance), np.log([wider_gap, latest]), [0, 1])
     return Trial(setup, regime, gap, drift, regime.width / smallest * 2**halvings)
-
-
-def _train(setup, width, file):
-    done = json.loads(file.read_text()) if file.exists() else {}
-    if (key := f"{setup.seed} {width}") not in done:
-        done[key] = setup.train(width)
-        write_text(file, json.dumps(done))
-    return done[key]
 
 
 def _within(name, trials, at_least=None):
