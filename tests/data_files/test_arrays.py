@@ -6,6 +6,7 @@ import struct
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from tangentkit._base.errors import InputError
 from tangentkit._data.dataset import bundled_digits, load_dataset
@@ -164,6 +165,45 @@ def test_a_file_cut_short_says_so(read, data):
     for length in range(40, len(data), 23):
         with pytest.raises(InputError, match="cut short"):
             read(data[:length])
+
+
+def test_a_structured_array_may_be_wide(read):
+    values = RNG.normal(size=(3, 600))
+    names = [f"measurement_{at}" for at in range(600)]
+    dataset = read(npy(values.view([(name, "f8") for name in names])))
+    assert list(dataset.features) == names[:-1]
+    np.testing.assert_array_equal(dataset.features, values[:, :-1])
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo", "bsr", "dia"])
+def test_a_sparse_matrix_is_not_taken_for_its_parts(read, layout):
+    out = io.BytesIO()
+    scipy.sparse.save_npz(out, scipy.sparse.csr_array(X).asformat(layout))
+    with pytest.raises(InputError, match="sparse matrix"):
+        read(out.getvalue())
+
+
+def with_header(text):
+    return b"\x93NUMPY\2\0" + struct.pack("<I", len(text)) + text.encode()
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        npy(X) + npy(Y),
+        npy(X).replace(b"(6, 3)", b"(4, 3)"),
+        b"y.nXy".join(npz(X=X, y=Y).rsplit(b"y.npy", 1)),
+        with_header("-" * 100_000 + "1"),
+        with_header("[" * 100_000),
+        with_header(str({"descr": "f8", "fortran_order": False, "shape": (0, 10**30)})),
+        npy(np.array([["a", "b"]])).replace(b"b\0\0\0", b"b\0\0\x7f"),
+        npy(np.array([[2**60, 1]], "M8[D]")),
+    ],
+    ids=range(8),
+)
+def test_a_damaged_array_says_so(read, data):
+    with pytest.raises(InputError, match="damaged"):
+        read(data)
 
 
 def test_the_bundled_digits_are_images():

@@ -2,13 +2,16 @@
 
 import gzip
 import io
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from sklearn.datasets import dump_svmlight_file
 
 from tangentkit._base.errors import InputError
+from tangentkit._cli.main import main
 
 TABLE = pd.DataFrame(
     {
@@ -85,6 +88,41 @@ def test_numerals_declared_as_categories_stay_categories(read):
     for data in (saved(table.to_parquet), arff):
         ward = read(data).features["ward"]
         assert (ward.dtype, ward.tolist()) == ("category", ["3", "10", "3"])
+
+
+@pytest.mark.parametrize(
+    "classes", ["null alt", "NA NaN", "1 2 null", "true false none", "2024-01-02 2024-01-03 NaT"]
+)
+def test_no_declared_category_is_taken_as_missing(read, classes):
+    labels = classes.split() * 3
+    table = pd.DataFrame({"x": np.arange(len(labels)) / 2, "y": pd.Categorical(labels)})
+    header = f"@relation r\n@attribute x real\n@attribute y {{{classes}}}\n@data\n"
+    for data in (saved(table.to_parquet), header + table.to_csv(header=False, index=False)):
+        assert read(data).target.tolist() == labels
+
+
+def test_a_saved_model_reads_a_declared_category_alike_in_csv(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    header = "@relation r\n@attribute x {null,u}\n@attribute y {p,q,r}\n@data\n"
+    Path("d.arff").write_text(header + "null,p\nu,q\n?,r\n" * 5)
+    Path("new.csv").write_text("x\nnull\nu\nNA\n")
+    for command in ("fit d.arff --model mlp", "predict model.npz new.csv --out out.csv"):
+        result = CliRunner().invoke(main, command)
+        assert result.exit_code == 0, result.output
+    assert pd.read_csv("out.csv").iloc[:, 0].tolist() == list("pqr")
+
+
+@pytest.mark.parametrize("index", ["__null_dask_index__", "__index_level_0__"])
+def test_an_unnamed_index_is_not_a_feature(read, index):
+    table = TABLE.set_axis(pd.Index([0.0, 1, 2, 0, 1, 2], name=index))
+    for data in (saved(table.to_parquet), table.to_csv()):
+        assert list(read(data).features) == list(TABLE)[:-1]
+
+
+def test_a_workbook_whose_styles_are_lost_is_refused(read):
+    start, _, end = FILES["xlsx"].rpartition(b"xl/styles.xml")
+    with pytest.raises(InputError, match="damaged"):
+        read(start + b"xl/stXles.xml" + end)
 
 
 @pytest.mark.parametrize("name", ["xlsx", "parquet", "arff"])

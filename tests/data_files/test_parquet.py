@@ -15,9 +15,9 @@ from tangentkit._base.errors import InputError
 from tangentkit._data import limits
 
 
-def saved(**columns):
+def saved(settings=None, metadata=None, **columns):
     stream = io.BytesIO()
-    parquet.write_table(pa.table(columns), stream)
+    parquet.write_table(pa.table(columns, metadata=metadata), stream, **settings or {})
     return stream.getvalue()
 
 
@@ -44,6 +44,27 @@ def test_decimals_zones_and_nested_columns(read):
     np.testing.assert_array_equal(features["vector.1"], [1.5, np.nan])
     assert features["nothing"].isna().all()
     assert "columns: 'tags' and 'picture'" in " ".join(dataset.notes)
+
+
+def test_dates_do_not_wrap_round(read):
+    days = [datetime.datetime(year, 12, 31, 9) for year in (1, 1500, 2024, 9999)]
+    data = saved({"use_deprecated_int96_timestamps": True}, day=days, y=[1, 2, 3, 4])
+    assert read(data).features["day"].tolist() == days
+    with pytest.raises(InputError, match="'day' has a date more than"):
+        read(saved(day=pa.array([2**31 - 1, 0], pa.date32()), y=[1, 2]))
+
+
+def test_a_wrong_checksum_is_damage(read):
+    settings = {"write_page_checksum": True, "compression": None, "write_statistics": False}
+    data = saved(settings, x=["first", "second"], y=[1, 2])
+    with pytest.raises(InputError, match="damaged"):
+        read(data.replace(b"first", b"worst"))
+
+
+@pytest.mark.parametrize("text", ["[1]", '{"columns": 3}', "[" * 100_000], ids=range(3))
+def test_mangled_pandas_metadata_is_damage(read, text):
+    with pytest.raises(InputError, match="damaged"):
+        read(saved(metadata={"pandas": text}, x=[1, 2], y=[1, 2]))
 
 
 def test_an_empty_or_vast_table_is_refused(read, monkeypatch):

@@ -7,6 +7,7 @@ import pandas as pd
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing
+from tangentkit._base.memory import require_memory
 from tangentkit._data.contents import Arrays, Cells
 from tangentkit._data.limits import check_shape
 from tangentkit._data.names import column_names, find_name, is_position, nearest, quoted
@@ -97,23 +98,29 @@ def get_array(contents: Arrays, key: str) -> Array:
 
 def as_cells(array: Array, names: Array | None = None) -> Cells:
     """Return a structured array, or one of one or two dimensions, as a table."""
-    if array.dtype.names:
-        written = list(array.dtype.names)
-        array = array.ravel()
-        frame = pd.DataFrame({name: _plain(array[name]) for name in written})
-    else:
-        array = array.reshape(len(array), -1)
-        check_shape(columns=array.shape[1])
-        named = names is not None and names.shape == array.shape[1:]
-        written = _plain(names).astype(str).tolist() if names is not None and named else []
-        frame = pd.DataFrame(_plain(array))
-    frame.columns = pd.Index(column_names(written or [""] * frame.shape[1]))
+    written = list(array.dtype.names or ())
+    array = array.ravel() if written else array.reshape(len(array), -1)
+    width = len(written) or array.shape[1]
+    check_shape(len(array), width)
+    require_memory(16 * len(array) * width, "The array as a table", "Save fewer rows or columns.")
+    try:
+        frame = pd.DataFrame({name: _plain(array[name]) for name in written} or _plain(array))
+        if not written and names is not None and names.shape == (width,):
+            written = _plain(names).astype(str).tolist()
+        frame.columns = pd.Index(column_names(written or [""] * width))
+    except (ValueError, TypeError) as error:  # Such as a date that pandas cannot hold.
+        raise InputError(
+            f"The array is damaged, or has values that a table cannot hold: {error}."
+        ) from None
     return Cells(frame, np.arange(len(frame)), "row", has_header=bool(written))
 
 
 def _plain(array: Array) -> Array:
     if array.dtype.kind == "S":
         return np.strings.decode(array, "utf-8", "replace")
+    if array.dtype.kind == "U":
+        # NumPy stores UTF-32 without checking it, and Python then fails with a SystemError.
+        np.asarray(array, array.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")
     return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array
 
 

@@ -22,6 +22,8 @@ from tangentkit._data.spellings import find_spellings
 from tangentkit._data.values.table import ColumnType, type_columns
 
 _DETECT = ReadOptions()
+# What pyarrow and Dask call an index that has no name. Both survive a conversion to CSV.
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,6 +191,10 @@ def _from_cells(cells: Cells, request: _Request, labels: Labels | None) -> Datas
     if names[0] not in {target, *unwanted} and _has_index(cells):
         unwanted.add(names[0])
         notes.append("The first column has no name, and was left out as an index of the rows.")
+    for name in filter(_UNNAMED_INDEX.fullmatch, names):
+        if name != target and name not in unwanted:
+            unwanted.add(name)
+            notes.append(f"The column {quoted(name)} was left out as an index of the rows.")
     kept = [name for name in names if name not in unwanted]
     if len(kept) < (1 if labels else 2):
         raise InputError(_too_few_columns(cells, dropped))

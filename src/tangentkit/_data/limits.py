@@ -1,5 +1,7 @@
 """The largest files that are read."""
 
+import sys
+
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import format_bytes, require_memory
 
@@ -8,6 +10,12 @@ MAX_ROWS = 20_000_000
 MAX_COLUMNS = 100_000
 MAX_CELLS = 500_000_000
 MOST_CLASSES = 1000
+
+# Peak memory in reading text, measured on narrow and wide tables of numbers and words.
+COPIES_OF_TEXT = 8
+BYTES_PER_NUMBER = 40
+BYTES_PER_WORD = 140
+_BYTES_PER_COLUMN = 8000
 
 
 def check_size(size: int) -> None:
@@ -24,6 +32,13 @@ def check_shape(rows: int = 0, columns: int = 0) -> None:
             raise InputError(
                 f"There are {count:,} {what}, and the limit is {limit:,}. Save fewer {what}."
             )
+
+
+def check_text(lines: list[str], cell_bytes: int, columns: int = 0) -> None:
+    """Refuse lines that would not fit once parsed. Even an empty one is a string of 50 bytes."""
+    needed = COPIES_OF_TEXT * sum(map(sys.getsizeof, lines))
+    needed += cell_bytes + _BYTES_PER_COLUMN * columns
+    require_memory(needed, "Reading the table", "Save a sample of its rows and use that.")
 
 
 def check_table(

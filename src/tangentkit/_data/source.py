@@ -20,9 +20,11 @@ class Source:
 
 
 def open_source(path: Path) -> Source:
-    if path.is_dir():
-        raise InputError("This is a folder. Give the path of one data file in it.")
+    if "\0" in str(path):
+        raise InputError("A file's name cannot hold a NUL character.")
     try:
+        if path.is_dir():
+            raise InputError("This is a folder. Give the path of one data file in it.")
         check_size(path.stat().st_size)
         with path.open("rb") as stream:
             data = _read_within_limits(stream)

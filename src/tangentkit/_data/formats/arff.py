@@ -7,14 +7,15 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tangentkit._base.errors import InputError
+from tangentkit._base.errors import InputError, listing
 from tangentkit._data.contents import Cells
-from tangentkit._data.limits import check_table
+from tangentkit._data.limits import check_shape, check_table, check_text
 from tangentkit._data.names import column_names, quoted
 from tangentkit._data.options import ReadOptions
 from tangentkit._data.source import Source
@@ -23,7 +24,9 @@ from tangentkit._data.text.charset import opening, read_lines
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _CELL = re.compile(rf"""\s*+((?:\d++\s++)?(?:{_QUOTED})|[^,'"][^,]*+|)\s*+(,|$)""")
 _WORD = re.compile(rf"{_QUOTED}|\S+")
-_BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|[^%]|(?<=\S)%)*+")
+_BEFORE_COMMENT = re.compile(rf"(?:{_QUOTED}|\\.|[^%])*+")
+_OPENS_LIST = re.compile(rf"(?i)@attribute\s++(?>{_QUOTED}|[^\s{{]++)\s*+\{{")
+_BEFORE_BRACE = re.compile(rf"(?:{_QUOTED}|\\.|[^}}])*+")
 _ATTRIBUTE = re.compile(rf"(?i)@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\{{.*\}}|\w+)\s*(.*)")
 _WEIGHT = re.compile(r",\s*\{\s*[\d.eE+-]+\s*\}$")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
@@ -41,8 +44,24 @@ _DATE_CODES = {
 class _Attribute:
     name: str
     kind: str
-    zero: str  # What a sparse row means by leaving it out.
+    zero: str | None  # What a sparse row means by leaving it out.
     date_format: str = ""
+    categories: frozenset[str] = frozenset()
+
+    def value(self, cell: str) -> str | None:
+        """Return what a cell says, or None if it is missing. A declared '?' is a category."""
+        text = _unquote(cell)
+        if text in self.categories and cell != "?":
+            return text
+        if text in ("?", ""):
+            return None
+        if self.kind == "nominal":
+            raise InputError(
+                f"has {quoted(text)} for {quoted(self.name)}, but the header declares only "
+                f"{listing(map(quoted, sorted(self.categories)))}. The file may be cut short; "
+                "if not, correct the cell or declare the value."
+            )
+        return text
 
 
 def recognises(source: Source) -> bool:
@@ -54,10 +73,13 @@ def read(source: Source, options: ReadOptions) -> Cells:
     lines, notes = read_lines(source.data, options.encoding)
     statements = _statements(lines)
     attributes = _header(statements)
-    body = dict(statements)
+    body = dict(islice(statements, 1))
     if not body:
         raise InputError("The file has a header, but no rows of data under @data.")
-    check_table(len(body), len(attributes), _BYTES_PER_CELL)
+    n_rows = sum(line[:1] not in ("", "%") for line in lines[min(body) - 1 :])
+    check_table(n_rows, len(attributes), _BYTES_PER_CELL)
+    check_text(lines, _BYTES_PER_CELL * n_rows * len(attributes), len(attributes))
+    body.update(statements)
     rows = []
     for number, text in body.items():
         with _on_line(number):
@@ -92,12 +114,20 @@ def _header(statements: Iterator[tuple[int, str]]) -> list[_Attribute]:
         if text.lower() == "@data" and attributes:
             return attributes
         if not text.lower().startswith(("@relation", "#")):
-            # A long list of categories may run over several lines.
-            while "{" in text and "}" not in text and (more := next(statements, None)):
-                text += f" {more[1]}"
             with _on_line(number):
-                attributes.append(_attribute(text))
+                attributes.append(_attribute(_with_whole_list(text, statements)))
+            check_shape(columns=len(attributes))
     raise InputError("The ARFF file has no @data line. It may be cut short.")
+
+
+def _with_whole_list(first: str, statements: Iterator[tuple[int, str]]) -> str:
+    """Join the lines that a long list of categories runs over."""
+    lines = [first]
+    while _OPENS_LIST.match(first) and _BEFORE_BRACE.fullmatch(lines[-1]):
+        lines.append(next(statements, (0, "@data"))[1])
+        if lines[-1].lower().startswith(("@attribute", "@data")):
+            raise InputError("opens a list of categories with {, but no } closes it.")
+    return " ".join(lines)
 
 
 def _attribute(text: str) -> _Attribute:
@@ -105,16 +135,19 @@ def _attribute(text: str) -> _Attribute:
         raise InputError(f"is {quoted(text)}, but should be '@attribute NAME TYPE' or '@data'.")
     name, kind = _unquote(match[1]), match[2].lower()
     if kind.startswith("{"):
-        return _Attribute(name, "nominal", _unquote(_cells(match[2][1:-1])[0]))
+        listed = match[2][1:-1]
+        cells = _cells(listed) if "," in listed else _WORD.findall(listed)
+        categories = [_unquote(cell) for cell in cells] or [""]
+        return _Attribute(name, "nominal", categories[0], categories=frozenset(categories) - {""})
     if kind not in (*_NUMERIC, "string", "date"):
         raise InputError(
             f"gives {quoted(name)} the type {quoted(kind)}. Only numeric, nominal, string and "
             "date attributes are read."
         )
-    return _Attribute(name, kind, "0" if kind in _NUMERIC else "", _unquote(match[3]))
+    return _Attribute(name, kind, "0" if kind in _NUMERIC else None, _unquote(match[3]))
 
 
-def _row(text: str, attributes: list[_Attribute]) -> list[str]:
+def _row(text: str, attributes: list[_Attribute]) -> list[str | None]:
     if text.startswith("{"):
         return _sparse_row(text, attributes)
     # Weka also takes blanks between cells.
@@ -125,19 +158,22 @@ def _row(text: str, attributes: list[_Attribute]) -> list[str]:
             f"{len(attributes)} attributes. Write ? for a missing value, and put quotes round "
             "any with a comma in it."
         )
-    return list(map(_unquote, cells[: len(attributes)]))
+    return list(map(_Attribute.value, attributes, cells))
 
 
-def _sparse_row(text: str, attributes: list[_Attribute]) -> list[str]:
-    row = [attribute.zero for attribute in attributes]
-    for entry in filter(None, _cells(text[1:].removesuffix("}"))):
+def _sparse_row(text: str, attributes: list[_Attribute]) -> list[str | None]:
+    if not text.endswith("}"):
+        raise InputError("opens a sparse row with {, but no } closes it.")
+    row, seen = [attribute.zero for attribute in attributes], set()
+    for entry in filter(None, _cells(text[1:-1])):
         match = re.fullmatch(r"(\d{1,9})\s+(.+)", entry)
-        if not match or int(match[1]) >= len(row) or not text.endswith("}"):
+        if not match or (at := int(match[1])) >= len(row) or at in seen:
             raise InputError(
                 f"has the entry {quoted(entry)}, but a sparse row is {{index value, …}} with "
-                f"indices from 0 to {len(row) - 1}."
+                f"indices from 0 to {len(row) - 1}, each at most once."
             )
-        row[int(match[1])] = _unquote(match[2])
+        row[at] = attributes[at].value(match[2])
+        seen.add(at)
     return row
 
 
@@ -159,9 +195,9 @@ def _unquote(cell: str) -> str:
     return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), cell[1:-1])
 
 
-def _column(attribute: _Attribute, cells: tuple[str, ...]) -> "pd.Series[Any]":
+def _column(attribute: _Attribute, cells: tuple[str | None, ...]) -> "pd.Series[Any]":
     """A column that does not fit its type stays text, so that its stray cells are reported."""
-    text = pd.Series([None if cell in ("?", "") else cell for cell in cells], dtype=object)
+    text = pd.Series([cell or None for cell in cells], dtype=object)
     with suppress(ValueError, re.error):
         if attribute.kind in _NUMERIC:
             return text.astype(np.float64)

@@ -4,12 +4,14 @@ import io
 import re
 import warnings
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tangentkit._base.errors import InputError
+from tangentkit._data import limits
 from tangentkit._data.contents import Cells
 from tangentkit._data.names import column_names
 from tangentkit._data.options import DELIMITER_NAMES, ReadOptions
@@ -17,7 +19,7 @@ from tangentkit._data.source import Source
 from tangentkit._data.text.charset import read_lines
 from tangentkit._data.text.delimiter import find_delimiter
 from tangentkit._data.text.layout import Layout, find_layout
-from tangentkit._data.text.records import split_records
+from tangentkit._data.text.records import Record, split_records
 from tangentkit._data.values.words import MISSING_IN_TEXT
 
 _SEP_LINE = re.compile(r'(?i)"?sep=(.)"?[,;\s]*')
@@ -35,9 +37,12 @@ def read(source: Source, options: ReadOptions) -> Cells:
     skipped = min(options.skip_rows or 0, len(lines))
     lines[:skipped] = [""] * skipped
     delimiter = delimiter or find_delimiter(lines)
-    records = list(split_records(lines, delimiter))
+    remaining = split_records(lines, delimiter)
+    records = list(islice(remaining, 1000))
     if not records:
         raise InputError("No rows are left after --skip-rows." if skipped else "The file is empty.")
+    _check_limits(lines, records, delimiter, options)
+    records.extend(remaining)
     layout = find_layout(records, delimiter, options)
     body = _Body(layout, delimiter)
     marked = {at for at, line in enumerate(lines, start=1) if line.strip(" \xa0")}
@@ -56,6 +61,28 @@ def read(source: Source, options: ReadOptions) -> Cells:
     )
 
 
+def _check_limits(
+    lines: list[str], top: list[Record], delimiter: str, options: ReadOptions
+) -> None:
+    """Judge the file by its first records, since splitting them all takes the time and memory."""
+    breaks = sum(line != "" for record in top for line in record.text.split("\n")[1:])
+    rows = len(lines) - lines.count("") - breaks
+    if rows > limits.MAX_ROWS:
+        limits.check_shape(rows - len(top) + len(find_layout(top, delimiter, options).rows))
+    widest = max(reversed(top), key=lambda record: record.reach)
+    cells = widest.cells(delimiter)
+    row_bytes = sum(
+        limits.BYTES_PER_NUMBER if _is_plain(cell) else limits.BYTES_PER_WORD for cell in cells
+    )
+    # One overlong row among short ones is ragged, and should be refused as that.
+    most = limits.BYTES_PER_WORD * (sum(map(len, lines)) + rows)
+    limits.check_text(lines, min(rows * row_bytes, most), widest.reach)
+
+
+def _is_plain(cell: str) -> bool:
+    return cell in MISSING_IN_TEXT or re.fullmatch(r"[-+.\deE]+", cell) is not None
+
+
 class _Body:
     """The data rows, all of one width, parsed by pandas."""
 
@@ -70,7 +97,7 @@ class _Body:
         hopeful = [
             name
             for name, cell in zip(self._names, self._first_row, strict=False)
-            if cell in MISSING_IN_TEXT or re.fullmatch(r"[-+.\deE]+", cell)
+            if _is_plain(cell)
         ]
         numbers = self._parse(hopeful, na_values=[*MISSING_IN_TEXT], **_EXACT)
         numbers = numbers.loc[:, [dtype.kind in "if" for dtype in numbers.dtypes]]

@@ -33,7 +33,16 @@ _Rows = dict[int, list[Any]]  # By Excel's row number.
 
 _BYTES_PER_CELL = 150  # Each is held by the parser, as a Python object and as text.
 _STREAMS = tuple(name.encode("utf-16-le") for name in ("Workbook", "Book", "EncryptedPackage"))
-_DAMAGE = (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+_DAMAGE = (
+    CalamineError,
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    OverflowError,
+    RuntimeError,
+    ValueError,
+)
 
 
 def recognises(source: Source) -> bool:
@@ -87,6 +96,8 @@ def _check_extent(data: bytes) -> None:
     """The parser allocates the whole rectangle round a sheet's cells, and aborts if it cannot."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         check_size(sum(member.file_size for member in archive.infolist()))
+        if archive.testzip():  # The parser passes over damaged styles, and dates become numbers.
+            raise zipfile.BadZipFile
         for name in archive.namelist():
             if not re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
                 continue

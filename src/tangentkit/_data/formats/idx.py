@@ -28,6 +28,8 @@ def read(source: Source, options: ReadOptions) -> Arrays:
             f"The IDX file is cut short or damaged: it has {len(data):,} bytes, and its header "
             f"calls for {expected:,}. Download it again."
         )
+    if 0 in shape:
+        raise InputError(f"The array has the shape {tuple(shape)}, and so no rows of data.")
     array = np.frombuffer(data, dtype.newbyteorder(">"), offset=start).astype(dtype).reshape(shape)
     return Arrays({"array": array}, labels_file=_sibling_labels(source.path))
 

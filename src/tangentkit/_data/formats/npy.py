@@ -1,6 +1,7 @@
 """NumPy's NPY and NPZ files."""
 
 import io
+import lzma
 import math
 import re
 import tokenize
@@ -11,10 +12,10 @@ from typing import IO
 from numpy.lib import format as npy_format
 
 from tangentkit._base.arrays import Array
-from tangentkit._base.errors import InputError
-from tangentkit._base.memory import require_memory
+from tangentkit._base.errors import InputError, count
+from tangentkit._base.memory import format_bytes, require_memory
 from tangentkit._data.contents import Arrays
-from tangentkit._data.limits import check_size
+from tangentkit._data.limits import MAX_COLUMNS, check_size
 from tangentkit._data.options import ReadOptions
 from tangentkit._data.source import Source
 
@@ -24,9 +25,22 @@ _DAMAGE = (
     RuntimeError,  # An encrypted archive, or an unknown compression.
     SyntaxError,
     TypeError,
+    IndexError,
+    OverflowError,
     tokenize.TokenError,
     zipfile.BadZipFile,
     zlib.error,
+    lzma.LZMAError,
+    OSError,  # From bzip2.
+)
+# NumPy's default of 10,000 bytes is too few for the names of 600 columns.
+_MOST_HEADER_BYTES = 64 * MAX_COLUMNS
+# How SciPy and the package sparse save a matrix, and how people save one by hand.
+_SPARSE_PARTS = (
+    {"data", "format", "shape"},
+    {"data", "coords", "shape"},
+    {"data", "indices", "indptr"},
+    {"data", "row", "col", "shape"},
 )
 
 
@@ -52,26 +66,46 @@ def read(source: Source, options: ReadOptions) -> Arrays:
 def _read_archive(stream: IO[bytes]) -> dict[str, Array | None]:
     arrays = {}
     with zipfile.ZipFile(stream) as archive:
-        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-        size = sum(member.file_size for member in members)
+        members = archive.infolist()
+        size = sum(member.file_size for member in members if member.filename.endswith(".npy"))
         check_size(size)
         require_memory(size, "Unpacking the arrays", "Save a sample of their rows and use that.")
         for member in members:
-            with archive.open(member) as part:
-                arrays[member.filename.removesuffix(".npy")] = _read_array(part, member.file_size)
+            with archive.open(member) as part:  # Opening checks the name, which may be damaged.
+                if member.filename.endswith(".npy"):
+                    arrays[member.filename[:-4]] = _read_array(part, member.file_size)
+    if any(parts <= arrays.keys() for parts in _SPARSE_PARTS):
+        raise InputError(
+            "This is a sparse matrix, and cannot be read. Save it with its labels, by "
+            "sklearn.datasets.dump_svmlight_file(X, y, path) or numpy.savez(path, X=X.toarray(), "
+            "y=y)."
+        )
     return arrays
 
 
 def _read_array(stream: IO[bytes], size: int) -> Array | None:
     """Check the header first, since NumPy allocates whatever it claims."""
-    if npy_format.read_magic(stream) == (1, 0):
-        shape, _, dtype = npy_format.read_array_header_1_0(stream)
-    else:
-        shape, _, dtype = npy_format.read_array_header_2_0(stream)
+    is_first_version = npy_format.read_magic(stream) == (1, 0)
+    read = (
+        npy_format.read_array_header_1_0 if is_first_version else npy_format.read_array_header_2_0
+    )
+    try:
+        shape, _, dtype = read(stream, max_header_size=_MOST_HEADER_BYTES)
+    except (MemoryError, *_DAMAGE):  # Python's parser reports deep nesting as a lack of memory.
+        raise InputError(
+            "The NumPy file is cut short or damaged, or its columns' names pass the limit of "
+            f"{format_bytes(_MOST_HEADER_BYTES)}. Download or save it again."
+        ) from None
     if dtype.hasobject:
         return None
-    if math.prod(shape) * dtype.itemsize > size:
+    spare = size - stream.tell() - math.prod(shape) * dtype.itemsize
+    if spare < 0:
         raise EOFError
+    if spare:
+        raise InputError(
+            f"The NumPy file has {count(spare, 'byte')} after its array. It is damaged, or holds "
+            "several arrays: save those with numpy.savez."
+        )
     stream.seek(0)
-    array = npy_format.read_array(stream, allow_pickle=False)
+    array = npy_format.read_array(stream, allow_pickle=False, max_header_size=_MOST_HEADER_BYTES)
     return array.astype(array.dtype.newbyteorder("="), copy=False)

@@ -17,6 +17,9 @@ from tangentkit._data.values.spelling import label_text
 
 _Named = Iterator[tuple[str, "pd.Series[Any] | None"]]
 
+# The last four come from pandas' metadata, which is JSON of any shape.
+_DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
+
 
 def recognises(source: Source) -> bool:
     return source.data.startswith(b"PAR1\x15")
@@ -35,9 +38,10 @@ def read(source: Source, options: ReadOptions) -> Cells:
         columns = [column for name, cells in _fields(table) for column in _flat(name, cells)]
     except (InputError, MemoryError):
         raise
-    except (pa.ArrowException, OSError, ValueError, KeyError):
+    except (pa.ArrowException, *_DAMAGE):
         raise InputError(
-            "The Parquet file is cut short, damaged or encrypted. Download or save it again."
+            "The Parquet file is cut short, damaged, encrypted or too deeply nested. Download "
+            "or save it again."
         ) from None
     kept = [(name, cells) for name, cells in columns if cells is not None]
     if not kept:
@@ -55,7 +59,11 @@ def _load(data: bytes) -> Any:
     import pyarrow as pa
     from pyarrow import parquet
 
-    file = parquet.ParquetFile(pa.BufferReader(data))
+    file = parquet.ParquetFile(
+        pa.BufferReader(data),
+        coerce_int96_timestamp_unit="us",  # In nanoseconds, years outside 1677 to 2262 wrap round.
+        page_checksum_verification=True,
+    )
     about = file.metadata
     if not about.num_rows:
         raise InputError("The file has column names, but no rows of data.")
@@ -105,16 +113,23 @@ def _flat(name: str, cells: Any) -> _Named:
         for at in range(lengths[0]):
             yield from _flat(f"{name}.{at}", compute.list_element(cells, at))
     else:
-        yield name, None if types.is_nested(kind) else _series(cells)
+        yield name, None if types.is_nested(kind) else _series(name, cells)
 
 
-def _series(cells: Any) -> "pd.Series[Any] | None":
+def _series(name: str, cells: Any) -> "pd.Series[Any] | None":
     import pyarrow as pa
-    from pyarrow import types
+    from pyarrow import compute, types
 
     kind = cells.type
     if types.is_timestamp(kind) or types.is_date(kind):
-        return cells.cast(pa.timestamp("us"), safe=False).to_pandas()  # In UTC.
+        in_utc = compute.CastOptions(pa.timestamp("us"), allow_time_truncate=True)
+        try:
+            return cells.cast(options=in_utc).to_pandas()
+        except pa.ArrowInvalid:
+            raise InputError(
+                f"Column {quoted(name)} has a date more than 290,000 years away. If that stands "
+                "for no date, save it as null."
+            ) from None
     if types.is_decimal(kind) or types.is_float32(kind):
         cells = cells.cast(pa.string())  # A direct cast would not give the number that CSV does.
     if types.is_decimal(kind) or types.is_floating(kind):

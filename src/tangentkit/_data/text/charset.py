@@ -7,11 +7,13 @@ import charset_normalizer
 
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import require_memory
-from tangentkit._data.limits import check_shape
+from tangentkit._data.limits import COPIES_OF_TEXT
 
 _SAMPLE = 2**16
 _OPENING = 2**20
-_BYTES_PER_CHARACTER = 8  # The text, its lines and their parsed values are all held at once.
+_BYTES_PER_LINE = 60
+# Fixed-width exports fill the end of a cell with NUL. A disk or a download loses longer runs.
+_PADDING = re.compile(r'(?m)(?<!\0)\0{1,64}(?=[,;\t|"]|$)')
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -41,13 +43,27 @@ def opening(data: bytes) -> str:
 
 def read_lines(data: bytes, encoding: str | None) -> tuple[list[str], list[str]]:
     """Return the lines, and any notes on how they were read."""
-    needed = _BYTES_PER_CHARACTER * len(data)
+    needed = COPIES_OF_TEXT * len(data) + _BYTES_PER_LINE * max(map(data.count, b"\r\n"))
     require_memory(needed, "Reading the table", "Save a sample of its rows and use that.")
     text, notes = _decode(data, encoding)
     if "\r" in text:
         text = re.sub(r"\r\r\n|\r\n?", "\n", text)
-    check_shape(rows=text.count("\n") - 1)
+    if "\0" in text:
+        notes.append(
+            f"NUL bytes that end a cell, first on line {_line_of_nul(text)}, were taken as "
+            "padding. If the file should have none, it is damaged."
+        )
+        text = _PADDING.sub("", text)
+    if "\0" in text:
+        raise InputError(
+            f"Line {_line_of_nul(text)} has NUL bytes, so the file is probably damaged and has "
+            "lost rows. Download or save it again."
+        )
     return text.split("\n"), notes
+
+
+def _line_of_nul(text: str) -> int:
+    return text.count("\n", 0, text.index("\0")) + 1
 
 
 def _decode(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
@@ -69,8 +85,8 @@ def _decode(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
             f"The text is not UTF-8, and was read as {guess}. If letters look wrong, "
             "give --encoding."
         )
-    # Fixed-width exports pad with NUL, joined files keep their marks, and DOS ends with Ctrl-Z.
-    text = text.replace("\0", "").replace("\ufeff", "").removesuffix("\x1a")
+    # Joined files keep their marks, and DOS ends with Ctrl-Z.
+    text = text.replace("\ufeff", "").removesuffix("\x1a")
     sample = text[:_SAMPLE]
     if len(re.findall(r"[\x02-\x08\x0e-\x1a]", sample)) > len(sample) / 100:
         raise InputError(_NOT_TEXT)

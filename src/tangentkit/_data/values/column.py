@@ -3,7 +3,7 @@
 The work is done on the column's distinct words, which are usually far fewer than its cells.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -109,8 +109,9 @@ class TextColumn:
         values = spelt.astype("boolean").array[self._codes]
         return values if values.isna().any() else values.to_numpy(bool)
 
-    def text(self) -> Array:
-        return np.where(missing_in_text(self.words), np.nan, self.words.to_numpy())[self._codes]
+    def text(self, not_missing: Collection[str]) -> Array:
+        missing = missing_in_text(self.words) & ~self.words.isin(not_missing).to_numpy()
+        return np.where(missing, np.nan, self.words.to_numpy())[self._codes]
 
     def strays(self, values: Any) -> Array:
         """The rows that hold something, but have no value among `values`."""

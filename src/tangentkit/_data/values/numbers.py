@@ -16,7 +16,7 @@ def _pattern(decimal: str) -> str:
     mark, groups = re.escape(decimal), f"[{_GAPS}{'.' if decimal == ',' else ','}]"
     # Indian grouping has pairs before the last three digits.
     whole = rf"(?:\d++|[1-9]\d{{0,2}}(?:{groups}\d{{3}})+|[1-9]\d?(?:{groups}\d\d)+{groups}\d{{3}})"
-    digits = rf"(?:{whole}(?:{mark}\d*+)?|{mark}\d++)(?:[eE][{_SIGNS}]?\d+)?"
+    digits = rf"(?:{whole}(?:{mark}\d*+)?|{mark}\d++)(?:[eE][{_SIGNS}]?\d{{1,99}})?"
     amount = rf"(?:{_CURRENCY}\s*)?{digits}(?:\s*(?:{_CURRENCY}|%))?"
     sign = f"[{_SIGNS}]"
     infinite = r"(?i:inf|infinity|∞)"

@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -27,7 +28,8 @@ def label_text(value: Any) -> str:
     if isinstance(value, np.datetime64):
         value = pd.Timestamp(value)
     if isinstance(value, np.timedelta64 | datetime.timedelta):
-        return str(pd.Timedelta(value))
+        with suppress(pd.errors.OutOfBoundsTimedelta):
+            return str(pd.Timedelta(value))
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
     return str(value)

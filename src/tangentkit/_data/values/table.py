@@ -1,7 +1,7 @@
 """Giving each column of a table its type."""
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from tangentkit._data.contents import Cells
 from tangentkit._data.names import quoted
 from tangentkit._data.options import ReadOptions
 from tangentkit._data.values.column import Kind, TextColumn
+from tangentkit._data.values.words import MISSING_IN_TEXT, is_value
 
 _PARSED_KINDS: dict[str, Kind] = {
     "i": "number",
@@ -27,11 +28,15 @@ _MOST_NOTES = 12
 
 @dataclass(frozen=True)
 class ColumnType:
-    """How a column was read: enough to read it the same way in another file."""
+    """How a column was read: enough to read it the same way in another file.
+
+    `not_missing` has the declared categories that are spelt as missing cells are, such as "null".
+    """
 
     kind: Kind
     decimal: str | None = None
     dayfirst: bool | None = None
+    not_missing: Sequence[str] = ()
 
 
 _UNKNOWN = ColumnType("text")
@@ -92,10 +97,17 @@ class _Typist:
             return "text" if self._is_coded(name) else self._text[name].kind
         return _PARSED_KINDS[self._parsed[name].dtype.kind]
 
-    def _is_coded(self, name: str) -> bool:
-        """Say whether the file declares a column of numerals to be categories."""
+    def _categories(self, name: str) -> set[str]:
+        """Return the column's values, if the file declares them to be categories."""
         declared = isinstance(self._cells.frame[name].dtype, pd.CategoricalDtype)
-        return declared and self._text[name].kind == "number"
+        return set(self._text[name].words) - {""} if declared else set()
+
+    def _is_coded(self, name: str) -> bool:
+        """Say whether declared categories are numerals, or would lose one as booleans or dates."""
+        categories = self._categories(name)
+        if not categories or self._text[name].kind == "text":
+            return False
+        return self._text[name].kind == "number" or not all(map(is_value, categories))
 
     def _kind(self, name: str) -> Kind:
         return self._known[name].kind if name in self._known else self._own_kind(name)
@@ -149,11 +161,13 @@ class _Typist:
                 return values, ColumnType(kind)
             return self._finished(name, values), ColumnType(kind, _only(self._decimals))
         column = self._text[name]
-        if kind == "text" and self._is_coded(name):
-            return pd.Categorical(column.text()), ColumnType(kind)
         if kind == "text":
+            kept = tuple(sorted(self._categories(name) & MISSING_IN_TEXT))
+            found = self._known.get(name, ColumnType(kind, not_missing=kept))
+            if self._is_coded(name):
+                return pd.Categorical(column.text(found.not_missing)), found
             self._note_text(name)
-            return column.text(), ColumnType(kind)
+            return column.text(found.not_missing), found
         if kind == "boolean":
             return self._noting_strays(name, column.booleans()), ColumnType(kind)
         if kind == "date":
