@@ -2,7 +2,9 @@
 
 import math
 import numbers
-from collections.abc import Collection
+import reprlib
+from collections.abc import Collection, Iterable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,21 @@ from tangentkit._base.errors import InputError, listing
 from tangentkit._base.memory import require_memory
 
 _MOST_REPORTED_STEPS = 10_000_000
+
+
+def shown(value: Any) -> str:
+    """Return a repr for a message, which stays short however long or deeply nested the value."""
+    brief = reprlib.Repr()
+    brief.maxlevel, brief.maxstring, brief.maxother = 2, 80, 80
+    return brief.repr(value)
+
+
+def as_list(items: Iterable[Any], name: str, most: int) -> list[Any]:
+    """Read no further than the limit, since an iterator may never end."""
+    listed = list(islice(items, most + 1))
+    if len(listed) > most:
+        raise InputError(f"{name} has too many items: the limit is {most:,}. Give fewer.")
+    return listed
 
 
 def as_real_array(value: Any, name: str) -> Array:
@@ -116,7 +133,7 @@ def as_steps(value: Any, name: str = "steps") -> Array:
 
 def as_count(value: Any, name: str, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be a whole number, but is {value!r}.")
+        raise TypeError(f"{name} must be a whole number, but is {shown(value)}.")
     if int(value) < minimum:
         raise InputError(f"{name} must be at least {minimum}, but is {value}.")
     return int(value)
@@ -124,7 +141,7 @@ def as_count(value: Any, name: str, minimum: int = 1) -> int:
 
 def as_positive(value: Any, name: str, *, or_zero: bool = False) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, but is {value!r}.")
+        raise TypeError(f"{name} must be a number, but is {shown(value)}.")
     number = math.inf if _overflows(value) else float(value)
     if not math.isfinite(number) or number < 0 or (number == 0 and not or_zero):
         wanted = "zero or positive" if or_zero else "positive"
@@ -134,13 +151,14 @@ def as_positive(value: Any, name: str, *, or_zero: bool = False) -> float:
 
 def as_flag(value: Any, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, but is {value!r}.")
+        raise TypeError(f"{name} must be True or False, but is {shown(value)}.")
     return bool(value)
 
 
 def as_choice(value: Any, name: str, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name} is {value!r}. The choices are {listing(map(repr, choices))}.")
+        listed = listing(map(repr, choices))
+        raise InputError(f"{name} is {shown(value)}. The choices are {listed}.")
     return value
 
 
@@ -160,7 +178,7 @@ def as_generator(random_state: Any) -> np.random.Generator:
     except (TypeError, ValueError) as error:
         raise InputError(
             "random_state must be None, a non-negative integer or a NumPy generator, "
-            f"but is {random_state!r}."
+            f"but is {shown(random_state)}."
         ) from error
 
 
@@ -171,7 +189,9 @@ def _as_schedule(value: Any, name: str, example: str) -> Array:
             f"{name} lists {count:,} points, and the limit is {_MOST_REPORTED_STEPS:,}. "
             "List only those to report, for example with a stride."
         )
-    array = as_real_array(list(value) if hasattr(value, "__next__") else value, name)
+    if hasattr(value, "__next__"):
+        value = as_list(value, name, _MOST_REPORTED_STEPS)
+    array = as_real_array(value, name)
     if array.ndim == 0:
         raise TypeError(
             f"{name} must be a sequence of the {name} to report, not the bare number {value}. "
@@ -204,7 +224,7 @@ def _from_objects(array: Array, name: str) -> Array:
             missing = cell is None or kind.__name__ == "NAType"
             place = f" at {_place(name, index)}" if index else ""
             raise (InputError if missing and index else TypeError)(
-                f"{name} must hold real numbers, but has {cell!r:.60}{place}."
+                f"{name} must hold real numbers, but has {shown(cell)}{place}."
             )
     try:
         return array.astype(np.float64)

@@ -5,15 +5,18 @@ from dataclasses import fields
 from typing import Any
 
 from tangentkit._base.errors import InputError
+from tangentkit._base.validation import as_list
 from tangentkit._models.presets import MLP, ConvNet, TwoLayer
 
 _EXAMPLE = "[tk.TwoLayer(), tk.MLP()]"
+_MOST_MODELS = 10_000
 
 
 def name_models(models: Any) -> dict[str, Any]:
     if isinstance(models, str) or not isinstance(models, Iterable):
         raise TypeError(f"models must be a list such as {_EXAMPLE} or a dict, not {models!r:.60}.")
-    pairs = models.items() if isinstance(models, Mapping) else ((brief(m), m) for m in models)
+    listed = as_list(models, "models", _MOST_MODELS)
+    pairs = models.items() if isinstance(models, Mapping) else ((brief(m), m) for m in listed)
     if named := told_apart((str(name), model) for name, model in pairs):
         return named
     raise InputError(f"models is empty. Give some, such as {_EXAMPLE}.")

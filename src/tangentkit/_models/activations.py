@@ -9,7 +9,7 @@ import numpy as np
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
-from tangentkit._base.validation import as_choice
+from tangentkit._base.validation import as_choice, shown
 from tangentkit._models.layers import Layer, not_a_layer
 from tangentkit._plan.steps import Activation
 
@@ -40,7 +40,7 @@ class LeakyRelu(ActivationLayer):
     def __post_init__(self) -> None:
         slope: Any = self.slope
         if isinstance(slope, bool) or not isinstance(slope, numbers.Real):
-            raise TypeError(f"LeakyRelu's slope must be a number, but is {slope!r}.")
+            raise TypeError(f"LeakyRelu's slope must be a number, but is {shown(slope)}.")
         if not abs(self.slope) <= _LARGEST_SLOPE:
             raise InputError(f"LeakyRelu's slope must be within ±{_LARGEST_SLOPE}, but is {slope}.")
         self._store(slope=float(slope))
@@ -158,14 +158,14 @@ def _is_hashable(value: object) -> bool:
 
 def _check_function(function: Any, role: str) -> None:
     if not callable(function) or not _is_hashable(function):
-        raise TypeError(f"{role} must be a hashable function, but is {function!r:.60}.")
+        raise TypeError(f"{role} must be a hashable function, but is {shown(function)}.")
     named, probe = f"{role}, {_name(function):.60},", np.linspace(-3, 4, 12).reshape(3, 4)
     inputs = probe.copy()
     try:
         with np.errstate(all="ignore"):
             values = np.asarray(function(inputs))
             alone = np.array([function(np.array([entry])) for entry in probe.flat])
-    except Exception as error:
+    except Exception as error:  # The user's function may raise anything, and it is passed on.
         raise TypeError(
             f"{named} must take a NumPy array of any shape, but raised {error!r:.120}. Write it "
             "with NumPy or scipy.special."

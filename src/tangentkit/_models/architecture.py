@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tangentkit._base.validation import as_count, as_generator
+from tangentkit._base.validation import as_count, as_generator, shown
 from tangentkit._kernels.choice import kernel_of
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._models.dense_network import DenseNetwork, is_relu_chain
@@ -51,7 +51,8 @@ class Architecture(Frozen, ABC):
         sizes: Any = (input_shape,) if isinstance(input_shape, numbers.Number) else input_shape
         if not hasattr(sizes, "__len__") or len(sizes) == 0:
             raise TypeError(
-                f"input_shape must be the shape of one sample, X.shape[1:], but is {input_shape!r}."
+                "input_shape must be the shape of one sample, X.shape[1:], but is "
+                f"{shown(input_shape)}."
             )
         kind = DenseNetwork if is_relu_chain(self._plan()) else StackNetwork
         return kind._draw(

@@ -7,10 +7,14 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tangentkit._base.errors import InputError, warn
-from tangentkit._base.validation import as_choice, as_count, as_positive
+from tangentkit._base.validation import as_choice, as_count, as_positive, shown
 
 # A whole number this large is a width far more often than a scale.
 _LIKELY_WIDTH = 8
+# Copying, pickling and saving recurse through Residuals, at up to seven of Python's frames each.
+_MOST_NESTED_RESIDUALS = 100
+_MOST_NESTED_LISTS, _MOST_LAYERS = 1000, 1_000_000
+_MOST_PIXELS = 10_000
 
 
 class Frozen:
@@ -70,8 +74,8 @@ class Conv(Layer):
 
     def __post_init__(self) -> None:
         self._store(
-            size=as_count(self.size, "Conv's size"),
-            stride=as_count(self.stride, "Conv's stride"),
+            size=_as_pixels(self.size, "Conv's size"),
+            stride=_as_pixels(self.stride, "Conv's stride"),
             padding=as_choice(self.padding, "Conv's padding", ("same", "valid", "circular")),
             **_scales(self),
         )
@@ -84,7 +88,7 @@ class AvgPool(Layer):
     size: int
 
     def __post_init__(self) -> None:
-        self._store(size=as_count(self.size, "AvgPool's size"))
+        self._store(size=_as_pixels(self.size, "AvgPool's size"))
 
 
 @dataclass(frozen=True)
@@ -121,12 +125,13 @@ def as_layers(owner: str, given: Sequence[Any], replaced: dict[str, Any]) -> tup
         given = (replaced.pop("layers"),)
     if replaced:
         raise TypeError(f"{owner}() got an unexpected keyword argument {next(iter(replaced))!r}.")
-    layers = tuple(_spliced(given))
+    layers = tuple(_spliced(owner, given))
     if not layers:
         raise InputError(f"{owner}() needs at least one layer, such as Dense().")
     for index, layer in enumerate(layers):
         if not isinstance(layer, Layer):
             raise TypeError(f"{owner}'s layers[{index}] {not_a_layer(layer)}")
+    _check_size(owner, layers)
     return layers
 
 
@@ -134,21 +139,55 @@ def not_a_layer(value: Any) -> str:
     if isinstance(value, type) and issubclass(value, Layer):
         return f"is the class {value.__name__}, not a layer. Call it: {value.__name__}(...)."
     hint = " Wrap a NumPy function of your own in Elementwise(...)." if callable(value) else ""
-    return f"is {value!r:.60}, which is not a layer of tangentkit.layers.{hint}"
+    return f"is {shown(value)}, which is not a layer of tangentkit.layers.{hint}"
 
 
-def _spliced(items: Sequence[Any]) -> Iterator[Any]:
-    for item in items:
-        if isinstance(item, Block):
-            if item.zero_output:
-                raise InputError(
-                    "A nested Sequential has zero_output=True. Set it on the outer one."
-                )
-            yield from item.layers
-        elif isinstance(item, list | tuple):
-            yield from _spliced(item)
-        else:
+def _spliced(owner: str, given: Sequence[Any]) -> Iterator[Any]:
+    """Flatten without recursion. A list may hold itself, or another many times over."""
+    lists, seen = [iter(given)], 0
+    while lists:
+        for item in lists[-1]:
+            if isinstance(item, Block):
+                if item.zero_output:
+                    raise InputError(
+                        "A nested Sequential has zero_output=True. Set it on the outer one."
+                    )
+                item = item.layers
+            if isinstance(item, list | tuple):
+                _require_few(owner, seen := seen + len(item))
+                lists.append(iter(item))
+                break
             yield item
+        else:
+            lists.pop()
+        if len(lists) - 1 > _MOST_NESTED_LISTS:
+            raise InputError(
+                f"{owner}'s lists are nested too deeply: the limit is {_MOST_NESTED_LISTS:,}. "
+                "Give one flat list."
+            )
+
+
+def _check_size(owner: str, layers: tuple[Layer, ...]) -> None:
+    branches, total = [layers], 0
+    for _ in range(_MOST_NESTED_RESIDUALS + 1):
+        _require_few(owner, total := total + sum(map(len, branches)))
+        branches = [each.layers for part in branches for each in part if isinstance(each, Residual)]
+    if branches:
+        raise InputError(
+            f"Residuals are nested too deeply: the limit is {_MOST_NESTED_RESIDUALS}. Put them one "
+            "after another."
+        )
+
+
+def _require_few(owner: str, n_layers: int) -> None:
+    if n_layers > _MOST_LAYERS:
+        raise InputError(f"{owner} has too many layers: the limit is {_MOST_LAYERS:,}.")
+
+
+def _as_pixels(value: object, name: str) -> int:
+    if (pixels := as_count(value, name)) > _MOST_PIXELS:
+        raise InputError(f"{name} is {shown(pixels)} pixels; the limit is {_MOST_PIXELS:,}.")
+    return pixels
 
 
 def _scales(layer: Dense | Conv) -> dict[str, float]:
