@@ -6,12 +6,11 @@ from typing import Any
 
 import click
 
-from tangentkit._base.files import require_writable
 from tangentkit._cli.data_options import class_names, data_options, take_dataset
 from tangentkit._cli.model_options import MODEL_HELP, ModelChoice, shape_options
-from tangentkit._cli.options import FOLDER, reading_options, take
+from tangentkit._cli.options import FOLDER, check_outputs, reading_options, take
 from tangentkit._cli.scale_options import scheduler_option
-from tangentkit._cli.terminal import printable, say, say_warning
+from tangentkit._cli.terminal import printable, say, say_path, say_warning
 
 _LABEL = re.compile(r"^([^=(]*)=")
 
@@ -46,6 +45,7 @@ def compare(
     from tangentkit._comparison.names import brief
     from tangentkit._report.contest import hold_contest
     from tangentkit._report.contest_page import verdict, write_contest
+    from tangentkit._report.html import page_outputs
     from tangentkit._report.settings import Sampling
 
     choice, named = ModelChoice(**take(options, ModelChoice)), []
@@ -56,7 +56,7 @@ def compare(
             (label or brief(each), each) for label, each in zip(labels or [""], built, strict=True)
         ]
     names = class_names(classes)
-    require_writable(out)
+    check_outputs(*page_outputs("--out", out / "compare.html"))
     dataset = take_dataset(options)
     sampling = Sampling(classes=names, **options)
     contest = hold_contest(dataset, sampling, named, with_defaults=not models, loss=loss)
@@ -69,4 +69,5 @@ def compare(
         click.echo(printable(line))
     say()
     say(verdict(contest.comparison))
-    click.echo(f"\nThe page is {click.format_filename(page)}")
+    say()
+    say_path("The page is", page)

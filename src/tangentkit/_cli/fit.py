@@ -8,19 +8,20 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tangentkit._base.errors import count
+from tangentkit._base.files import Output
 from tangentkit._base.progress import task as progress
 from tangentkit._cli.model_options import ModelChoice, model_options
 from tangentkit._cli.options import (
     EXISTING_FILE,
     NEW_FILE,
     Amount,
-    check_output,
+    check_outputs,
     reading_options,
     take,
     target_options,
 )
 from tangentkit._cli.scale_options import chosen_solver, scheduler_option, solver_options
-from tangentkit._cli.terminal import say
+from tangentkit._cli.terminal import say, say_path
 
 if TYPE_CHECKING:
     from tangentkit._cli.training import Training
@@ -61,12 +62,14 @@ def fit(
     from tangentkit._cli.training import train
     from tangentkit._data.dataset import load_dataset
     from tangentkit._data.options import ReadOptions
+    from tangentkit._kernels.store import as_folder
     from tangentkit._storage.saving import save
 
     choice = ModelChoice(**take(options, ModelChoice))
     architecture = choice.architecture(model) if model is not None or choice.given else None
     reading = ReadOptions(**options)
-    check_output(out, data, labels)
+    tiles = [Output("--store", as_folder(store), "kernel-*/*")] if store else []
+    check_outputs(Output("--out", out), *tiles)
     chosen = chosen_solver(solver, store)
     with progress("Reading"):
         dataset = load_dataset(data, target=target, labels=labels, drop=drop, options=reading)
@@ -87,7 +90,8 @@ def fit(
     _say_columns(training)
     _say_choice(training)
     _say_score(training)
-    click.echo(f"\nThe model is in {click.format_filename(out)}")
+    say()
+    say_path("The model is in", out)
 
 
 def _say_columns(training: Training) -> None:

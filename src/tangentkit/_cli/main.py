@@ -1,5 +1,7 @@
 """The `tangentkit` command."""
 
+import io
+import sys
 import warnings
 from typing import Any
 
@@ -13,15 +15,24 @@ from tangentkit._cli.fit import fit
 from tangentkit._cli.predict import predict
 from tangentkit._cli.report import report
 from tangentkit._cli.reproduce import reproduce
-from tangentkit._cli.terminal import progress_bars, say_warning
+from tangentkit._cli.terminal import printable, progress_bars, say_warning
 
 
 class _Mistake(click.ClickException):
     exit_code = 2
 
+    def format_message(self) -> str:
+        return printable(self.message)
+
 
 class _Commands(click.Group):
     """Shows progress and warnings, and turns a user's mistake into a message."""
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        # Redirected output on Windows is cp1252, which has no Greek. Standard error never raises.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")
+        return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -29,6 +40,8 @@ class _Commands(click.Group):
                 warnings.simplefilter("default", TangentkitWarning)
                 warnings.showwarning = lambda message, *_, **__: say_warning(str(message))
                 return super().invoke(ctx)
+        except click.UsageError as error:  # It may repeat an argument, such as a file's name.
+            raise click.UsageError(printable(error.format_message()), error.ctx) from error
         except InputError as error:
             raise _Mistake(str(error)) from error
         except MemoryError as error:

@@ -38,7 +38,7 @@ shape_options = together(
     click.option(
         "--kappa",
         type=Amount(),
-        help="The scale κ: init_std for two-layer, output_scale for mlp.  [default: 1]",
+        help="The scale: init_std for two-layer, output_scale for mlp.  [default: 1]",
     ),
     click.option(
         "--zero-output", is_flag=True, default=None, help="Start the network with an output of 0."

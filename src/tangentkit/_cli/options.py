@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from tangentkit._base.errors import InputError
-from tangentkit._base.files import require_writable
+from tangentkit._base.files import Output, require_outputs
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -73,11 +72,11 @@ def take(values: dict[str, Any], record: Any) -> dict[str, Any]:
     return {name: values.pop(name) for name in record.__dataclass_fields__ if name in values}
 
 
-def check_output(out: Path, *inputs: Path | None) -> None:
-    require_writable(out.parent)
-    if not out.exists():
-        return
-    if not out.is_file():
-        raise InputError(f"--out {out} is not an ordinary file. Give a file's name.")
-    if any(path and out.samefile(path) for path in inputs):
-        raise InputError(f"--out would overwrite {out}, which this command reads. Give a new name.")
+def check_outputs(*outputs: Output) -> None:
+    """Hold the command's outputs against every file that its arguments and options name to read."""
+    context = click.get_current_context()
+    inputs: list[Path] = []
+    for parameter in context.command.params:
+        if parameter.type is EXISTING_FILE and (value := context.params[str(parameter.name)]):
+            inputs += value if parameter.multiple else [value]
+    require_outputs(outputs, inputs)

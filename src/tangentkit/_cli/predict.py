@@ -6,11 +6,12 @@ from typing import Any
 import click
 
 from tangentkit._base.errors import InputError, count
+from tangentkit._base.files import Output
 from tangentkit._base.progress import task
-from tangentkit._cli.options import EXISTING_FILE, NEW_FILE, check_output, reading_options
+from tangentkit._cli.options import EXISTING_FILE, NEW_FILE, check_outputs, reading_options
 from tangentkit._cli.scale_options import max_bytes_option, scheduler_option
 from tangentkit._cli.spreadsheet import write_csv
-from tangentkit._cli.terminal import say
+from tangentkit._cli.terminal import say, say_path
 
 
 @click.command(context_settings={"show_default": True})
@@ -46,7 +47,7 @@ def predict(
     if coverage is not None and not 0 < coverage < 1:
         raise InputError(f"--coverage must be between 0 and 1, such as 0.9, but is {coverage:g}.")
     reading = ReadOptions(**options)
-    check_output(out, model, data)
+    check_outputs(Output("--out", out))
     estimator = load(model)
     # The budget of the machine that fitted it may not suit this one.
     estimator.max_bytes = max_bytes or estimator.max_bytes
@@ -60,4 +61,4 @@ def predict(
     if rows.notes:
         say(" ".join(rows.notes))
     written = count(len(rows.features), "row")
-    click.echo(f"The predictions for {written} are in {click.format_filename(out)}")
+    say_path(f"The predictions for {written} are in", out)

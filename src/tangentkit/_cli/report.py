@@ -5,19 +5,20 @@ from typing import Any
 
 import click
 
-from tangentkit._base.files import require_writable
 from tangentkit._cli.data_options import class_names, data_options, take_dataset
 from tangentkit._cli.model_options import ModelChoice, model_options
-from tangentkit._cli.options import FOLDER, Amount, reading_options, take
+from tangentkit._cli.options import FOLDER, Amount, check_outputs, reading_options, take
 from tangentkit._cli.scale_options import scheduler_option
-from tangentkit._cli.terminal import say, say_warning
+from tangentkit._cli.terminal import say, say_path, say_warning
 
 
 @click.command(context_settings={"show_default": True})
 @data_options
 @model_options
 @click.option("--width", type=click.IntRange(1), help="By default, one that is quick to train.")
-@click.option("--learning-rate", type=Amount(), help="For ½ Σ (u − y)². By default 1/λ_max.")
+@click.option(
+    "--learning-rate", type=Amount(), help="For sum((u - y)^2) / 2. By default 1/lambda_max."
+)
 @click.option(
     "--steps",
     type=click.IntRange(1, 1_000_000),
@@ -35,13 +36,14 @@ def report(model: str | None, classes: str | None, out: Path, **options: Any) ->
     """
     # Imported late, so that --help is instant.
     from tangentkit._report.findings import investigate
+    from tangentkit._report.html import page_outputs
     from tangentkit._report.page import write_report
     from tangentkit._report.sentences import summary
     from tangentkit._report.settings import Settings
 
     architecture = ModelChoice(**take(options, ModelChoice)).architecture(model)
     names = class_names(classes)
-    require_writable(out)
+    check_outputs(*page_outputs("--out", out / "report.html"))
     dataset = take_dataset(options)
     findings = investigate(dataset, Settings(model=architecture, classes=names, **options))
     page = write_report(findings, out)
@@ -52,4 +54,5 @@ def report(model: str | None, classes: str | None, out: Path, **options: Any) ->
     for heading, detail in summary(findings):
         say(heading, bold=True)
         say(detail, indent="  ")
-    click.echo(f"\nThe report is in {click.format_filename(page)}")
+    say()
+    say_path("The report is in", page)

@@ -5,11 +5,11 @@ from pathlib import Path
 import click
 
 from tangentkit._base.errors import InputError
-from tangentkit._base.files import require_writable
+from tangentkit._base.files import Output
 from tangentkit._base.progress import task
-from tangentkit._cli.options import EXISTING_FILE, FOLDER
+from tangentkit._cli.options import EXISTING_FILE, FOLDER, NEW_FILE, check_outputs
 from tangentkit._cli.scale_options import scheduler_option
-from tangentkit._cli.terminal import say
+from tangentkit._cli.terminal import say, say_path
 
 
 @click.command(context_settings={"show_default": True})
@@ -22,11 +22,7 @@ from tangentkit._cli.terminal import say
     help="Labelled images. Figure 1 uses every file, and the rest the first.  [default: digits]",
 )
 @click.option("--list", "only_list", is_flag=True, help="List the claims, and run nothing.")
-@click.option(
-    "--markdown",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Also write the findings to this Markdown file.",
-)
+@click.option("--markdown", type=NEW_FILE, help="Also write the findings to this Markdown file.")
 @click.option("--out", type=FOLDER, default="tangentkit-claims", help="The folder to write to.")
 @scheduler_option
 def reproduce(
@@ -56,9 +52,12 @@ def reproduce(
             say(claim_id, bold=True)
             say(says[claim_id], indent="  ")
         return
-    require_writable(out)
+    outputs = [Output("--out", out / name) for name in ("index.html", "claims.json")]
+    outputs.append(Output("--out", out / "trials", "*.json"))
     if markdown:
-        require_writable(markdown.parent, "--markdown")
+        plots = markdown.parent / f"{markdown.stem}-plots"
+        outputs += [Output("--markdown", markdown), Output("--markdown", plots, "*.svg")]
+    check_outputs(*outputs)
     if len({path.name for path in data}) < len(data):
         raise InputError("Two --data files have the same name. Rename one, to tell them apart.")
     with task("Reading"):
@@ -76,4 +75,5 @@ def reproduce(
         click.echo(f"{claim_id:<16}{verdicts[claim_id]}")
     if lab.reused:
         click.echo(f"\nTrials read from an earlier run: {lab.reused:,}")
-    click.echo(f"\nThe page is {click.format_filename(page)}")
+    say()
+    say_path("The page is", page)

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tangentkit._base.errors import InputError
-from tangentkit._base.files import require_writable
 from tangentkit._cli.options import FOLDER, together
 
 if TYPE_CHECKING:
@@ -85,8 +84,6 @@ def chosen_solver(method: Any, store: Path | None) -> Solver | str:
         if store is not None:
             raise InputError("--solver nystrom keeps no tiles. Leave out --store.")
         return "nystrom"
-    if store is not None:
-        require_writable(store, "--store")
     cluster: Distributed | None = click.get_current_context().meta.get(_CLUSTER)
     if cluster is not None:
         return replace(cluster, method=method, store=store)

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 
 import click
 from rich.console import Console
@@ -16,10 +17,8 @@ from tangentkit._base.progress import Advance, Display
 
 
 def printable(text: str) -> str:
-    """Keep a file's control characters away from the terminal, and fit its encoding."""
-    encoding = sys.stdout.encoding or "utf-8"
-    shown = "".join(char if char.isprintable() else " " for char in text)
-    return shown.encode(encoding, "replace").decode(encoding)
+    """Keep a file's control characters away from the terminal."""
+    return "".join(char if char.isprintable() else " " for char in text)
 
 
 def say(text: str = "", *, indent: str = "", bold: bool = False) -> None:
@@ -33,6 +32,11 @@ def say(text: str = "", *, indent: str = "", bold: bool = False) -> None:
         break_on_hyphens=False,
     )
     click.secho(lines, bold=bold or None)
+
+
+def say_path(text: str, path: Path) -> None:
+    """End the line with a path, unwrapped so that it can be copied."""
+    click.echo(printable(f"{text} {click.format_filename(path)}"))
 
 
 def say_warning(text: str) -> None:
@@ -67,7 +71,7 @@ def progress_bars() -> Iterator[Display]:
             yield lambda amount: None
             return
         bars.start()
-        bar = bars.add_task(description, total=total)
+        bar = bars.add_task(printable(description), total=total)
         try:
             yield lambda amount: bars.advance(bar, amount)
         finally:

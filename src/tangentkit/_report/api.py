@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tangentkit._base.errors import InputError, listing, warn
-from tangentkit._base.files import require_writable
+from tangentkit._base.files import require_outputs
 from tangentkit._base.validation import as_choice, as_count, as_flag, as_generator, as_positive
 from tangentkit._data.dataset import dataset_in_memory
 from tangentkit._models.architecture import Architecture
 from tangentkit._models.network import Network
 from tangentkit._report.findings import investigate
+from tangentkit._report.html import page_outputs
 from tangentkit._report.network_page import write_network_report
 from tangentkit._report.page import write_report
 from tangentkit._report.settings import Settings
@@ -61,7 +62,7 @@ def report(
     steps = None if steps is None else as_count(steps, "steps")
     max_rows = None if max_rows is None else as_count(max_rows, "max_rows", minimum=4)
     seed, folder = _as_seed(random_state), Path(out)
-    require_writable(folder, "out")
+    require_outputs(page_outputs("out", folder / "report.html"))
     if isinstance(model, Network):
         options = {"width": width, "task": task, "unit_norm": unit_norm}
         if given := [name for name, value in options.items() if value is not None]:

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tangentkit import __version__
 from tangentkit._base import strict_json
-from tangentkit._base.files import write_text
+from tangentkit._base.files import Output, write_text
 
 
 def render(template: str, **values: Any) -> str:
@@ -22,6 +22,11 @@ def render(template: str, **values: Any) -> str:
     environment.filters["figure"] = figure_text
     environment.filters["markdown"] = lambda text: re.sub(r"([\\`*_<\[|$])", r"\\\1", text)
     return environment.get_template(template).render(version=__version__, **values)
+
+
+def page_outputs(option: str, path: Path) -> list[Output]:
+    """Return what `write_page` writes, to be checked before the work is done."""
+    return [Output(option, path), Output(option, path.with_suffix(".json"))]
 
 
 def write_page(path: Path, page: str, record: dict[str, Any]) -> Path:
