@@ -39,6 +39,8 @@ from tangentkit._estimators.solvers import Solver
 from tangentkit._models.architecture import Architecture
 
 _NESTED = "model__"
+# A class's score is near 0 or 1. One this large could overflow as a logit.
+_LARGEST_SCORE = 1e200
 
 
 @dataclass(frozen=True)
@@ -200,6 +202,11 @@ class NTKEstimator(BaseEstimator):  # type: ignore[misc]
                 scores[at] = self._blend.predict(rows, settings.max_bytes, at.start)
                 if self._familiar is not None:
                     familiar[at] = are_among(rows, self._blend.X[self._familiar])
+        if self._task == "classification" and (far := np.abs(scores) > _LARGEST_SCORE).any():
+            raise InputError(
+                f"The scores for row {np.argwhere(far)[0, 0]} of X are too large to turn into "
+                "probabilities. Check that row for values far beyond those in training."
+            )
         return scores, familiar
 
     def _to_state(self) -> State:
@@ -231,7 +238,9 @@ class NTKEstimator(BaseEstimator):  # type: ignore[misc]
             Settings.of(self)
             n_features, names = state["n_features"], state["feature_names"]
             require(isinstance(n_features, int) and n_features > 0, "n_features")
-            require(names is None or len(names) == n_features, "feature_names")
+            if names is not None:
+                are_text = isinstance(names, list) and all(isinstance(n, str) for n in names)
+                require(are_text and len(names) == n_features, "feature_names")
             preprocessor = preprocessor_from_state(state["preprocessor"])
             blend = Blend.from_state(state["blend"])
             outcome = Outcome(str(state["solver"]), state.get("residual"), state.get("iterations"))
@@ -252,7 +261,8 @@ class NTKEstimator(BaseEstimator):  # type: ignore[misc]
         except InputError:
             raise
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            raise InputError(f"The saved model is damaged ({error!r}). Fit it again.") from error
+            message = f"The saved model is damaged ({error!r:.200}). Fit it again."
+            raise InputError(message) from error
         return self
 
     def _outputs_to_state(self) -> State:

@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -26,6 +27,8 @@ _DOCUMENT = "tangentkit"
 _FOREIGN = "This is not a saved model. Give a file written by tangentkit fit or tk.save."
 # Nothing is compressed on saving, so this only allows for a file that was zipped again.
 _MOST_GROWTH = 64 * 10**6
+# Parsed JSON can take fifty times its size, so the document is allowed far less.
+_MOST_DOCUMENT_GROWTH, _BYTES_PER_VALUE = 2 * 10**6, 150
 # What zipfile, NumPy and json raise on bytes that make no sense.
 _BAD_BYTES = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
@@ -60,15 +63,22 @@ def _read_entries(file: BinaryIO) -> tuple[dict[str, Any], dict[str, Array]]:
         if _DOCUMENT not in entries:
             raise InputError(_FOREIGN)
         unzipped = sum(entry.file_size for entry in entries.values())
-        if unzipped > os.fstat(file.fileno()).st_size + _MOST_GROWTH:
+        size, text_size = os.fstat(file.fileno()).st_size, entries[_DOCUMENT].file_size
+        if unzipped > size + _MOST_GROWTH or text_size > size + _MOST_DOCUMENT_GROWTH:
             raise InputError(
                 f"The file would unzip to {format_bytes(unzipped)}, but saved models are not "
                 "compressed. Use the file as it was saved."
             )
-        require_memory(2 * unzipped, "Loading the model", "Use a machine with more memory.")
-        document = json.loads(_read_array(archive, entries.pop(_DOCUMENT)).tobytes())
+        _require_memory(2 * unzipped)
+        text = _read_array(archive, entries.pop(_DOCUMENT)).tobytes()
+        _require_memory(_BYTES_PER_VALUE * sum(map(text.count, b",[{")))
+        document = json.loads(text)
         _check_format(document)
         return document, {name: _read_array(archive, entry) for name, entry in entries.items()}
+
+
+def _require_memory(needed: int) -> None:
+    require_memory(needed, "Loading the model", "Use a machine with more memory.")
 
 
 def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Array:
@@ -79,7 +89,10 @@ def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Array:
     # NumPy would trust the header's shape, and allocate that much.
     header = io.BytesIO(data)
     np.lib.format.read_magic(header)
-    shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(header)
+    try:
+        shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(header)
+    except (MemoryError, SyntaxError, TokenError) as error:  # From Python's own parser.
+        raise InputError(DAMAGED) from error
     if dtype.kind not in "biuf" or math.prod(shape) * dtype.itemsize != len(data) - header.tell():
         raise InputError(DAMAGED)
     array = np.frombuffer(data, dtype, offset=header.tell()).astype(dtype.newbyteorder("="))

@@ -9,21 +9,25 @@ from sklearn.utils.validation import check_is_fitted
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
+from tangentkit._base.files import require_ordinary_file
 from tangentkit._data.schema import Schema
 from tangentkit._estimators.classifier import NTKClassifier
 from tangentkit._estimators.regressor import NTKRegressor
 from tangentkit._storage.archive import DAMAGED, read_archive, write_archive
+from tangentkit._storage.consistency import check_consistency
 from tangentkit._storage.values import decode, encode
 
 # These names are written in saved models.
 _ESTIMATORS: dict[str, Any] = {"classifier": NTKClassifier, "regressor": NTKRegressor}
+# What building an estimator raises on a document of another structure.
+_NONSENSE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 def save(estimator: NTKClassifier | NTKRegressor, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator, with its preprocessing, to one file that later releases can open.
 
     The file holds the training rows, so it is as private as they are. If saving fails, whatever
-    was at `path` stays whole.
+    was at `path` stays whole. A folder, a device or a pipe is refused.
     """
     kind = next((name for name, cls in _ESTIMATORS.items() if type(estimator) is cls), None)
     if kind is None:
@@ -33,6 +37,7 @@ def save(estimator: NTKClassifier | NTKRegressor, path: str | os.PathLike[str]) 
             "save its best_estimator_, and keep a pipeline or a subclass with pickle."
         )
     check_is_fitted(estimator)
+    require_ordinary_file(Path(path), "path")
     arrays: dict[str, Array] = {}
     content = {
         "estimator": kind,
@@ -45,6 +50,7 @@ def save(estimator: NTKClassifier | NTKRegressor, path: str | os.PathLike[str]) 
 def load(path: str | os.PathLike[str]) -> NTKClassifier | NTKRegressor:
     """Read an estimator written by `save` or by `tangentkit fit`. No code in the file is run."""
     file = Path(path)
+    require_ordinary_file(file, "The model")
     try:
         document, arrays = read_archive(file)
         estimator = _ESTIMATORS[document["estimator"]]._from_state(
@@ -52,8 +58,9 @@ def load(path: str | os.PathLike[str]) -> NTKClassifier | NTKRegressor:
         )
         schema = document["schema"]
         estimator._schema = None if schema is None else Schema.from_json(schema)
+        check_consistency(estimator)
         return estimator
     except InputError as error:
         raise InputError(f"{file}: {error}") from error
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+    except _NONSENSE as error:
         raise InputError(f"{file}: {DAMAGED}") from error
