@@ -100,7 +100,7 @@ def as_cells(array: Array, names: Array | None = None) -> Cells:
     """Return a structured array, or one of one or two dimensions, as a table."""
     written = list(array.dtype.names or ())
     array = array.ravel() if written else array.reshape(len(array), -1)
-    width = len(written) or array.shape[1]
+    width = len(written) or array[0].size
     check_shape(len(array), width)
     require_memory(16 * len(array) * width, "The array as a table", "Save fewer rows or columns.")
     try:

@@ -1,6 +1,8 @@
 """The largest files that are read."""
 
+import re
 import sys
+from collections.abc import Callable, Iterator
 
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import format_bytes, require_memory
@@ -32,6 +34,19 @@ def check_shape(rows: int = 0, columns: int = 0) -> None:
             raise InputError(
                 f"There are {count:,} {what}, and the limit is {limit:,}. Save fewer {what}."
             )
+
+
+def check_rows(text: str, lines_above: Callable[[Iterator[str]], int], comment: str) -> None:
+    """Count the rows without splitting the text, which would take seconds and gigabytes.
+
+    `lines_above` reads the first lines, and says how many of them come before the data.
+    """
+    if text.count("\n") < MAX_ROWS:
+        return
+    above = lines_above(line[0] for line in re.finditer(r"(?m)^.*", text))
+    body = "\n" + text.split("\n", above)[-1]
+    others = sum(1 for _ in re.finditer(rf"\n(?=[\n{comment}]|\Z)", body))
+    check_shape(rows=body.count("\n") - others)
 
 
 def check_text(lines: list[str], cell_bytes: int, columns: int = 0) -> None:

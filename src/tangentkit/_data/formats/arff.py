@@ -4,10 +4,9 @@ SciPy's reader takes no string attributes, sparse rows or text outside ASCII, an
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -70,16 +69,15 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, options: ReadOptions) -> Cells:
-    lines, notes = read_lines(source.data, options.encoding)
+    lines, notes = read_lines(source.data, options.encoding, _lines_above, "%")
     statements = _statements(lines)
     attributes = _header(statements)
-    body = dict(islice(statements, 1))
+    written = min(len(lines) * len(attributes), len(source.data))  # Sparse rows write fewer cells.
+    check_text(lines, _BYTES_PER_CELL * written, len(attributes))
+    body = dict(statements)
     if not body:
         raise InputError("The file has a header, but no rows of data under @data.")
-    n_rows = sum(line[:1] not in ("", "%") for line in lines[min(body) - 1 :])
-    check_table(n_rows, len(attributes), _BYTES_PER_CELL)
-    check_text(lines, _BYTES_PER_CELL * n_rows * len(attributes), len(attributes))
-    body.update(statements)
+    check_table(len(body), len(attributes), _BYTES_PER_CELL)
     rows = []
     for number, text in body.items():
         with _on_line(number):
@@ -100,7 +98,13 @@ def _on_line(number: int) -> Iterator[None]:
         raise InputError(f"Line {number} {error}") from None
 
 
-def _statements(lines: list[str]) -> Iterator[tuple[int, str]]:
+def _lines_above(lines: Iterator[str]) -> int:
+    statements = _statements(lines)
+    _header(statements)
+    return next((number - 1 for number, _ in statements), 0)
+
+
+def _statements(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(lines, start=1):
         if "%" in line and (code := _BEFORE_COMMENT.match(line)):
             line = code[0]

@@ -2,8 +2,9 @@
 
 import io
 import re
+import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -11,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from tangentkit._base.errors import InputError
-from tangentkit._data import limits
 from tangentkit._data.contents import Cells
+from tangentkit._data.limits import BYTES_PER_NUMBER, BYTES_PER_WORD, check_text
 from tangentkit._data.names import column_names
 from tangentkit._data.options import DELIMITER_NAMES, ReadOptions
 from tangentkit._data.source import Source
@@ -23,26 +24,17 @@ from tangentkit._data.text.records import Record, split_records
 from tangentkit._data.values.words import MISSING_IN_TEXT
 
 _SEP_LINE = re.compile(r'(?i)"?sep=(.)"?[,;\s]*')
+_TOP_RECORDS = 500  # Enough to get past a title, and to find the header.
 # Before pandas 3.1, the default parser could be wrong in a number's last bit.
 _PANDAS = tuple(int(part) for part in pd.__version__.split(".")[:2])
 _EXACT = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 
 
 def read(source: Source, options: ReadOptions) -> Cells:
-    lines, notes = read_lines(source.data, options.encoding)
-    delimiter = options.delimiter
-    if declared := _SEP_LINE.fullmatch(lines[0]):
-        lines[0] = ""
-        delimiter = delimiter or ReadOptions(delimiter=declared[1]).delimiter
-    skipped = min(options.skip_rows or 0, len(lines))
-    lines[:skipped] = [""] * skipped
-    delimiter = delimiter or find_delimiter(lines)
-    remaining = split_records(lines, delimiter)
-    records = list(islice(remaining, 1000))
-    if not records:
-        raise InputError("No rows are left after --skip-rows." if skipped else "The file is empty.")
-    _check_limits(lines, records, delimiter, options)
-    records.extend(remaining)
+    lines, notes = read_lines(source.data, options.encoding, lambda top: _lines_above(top, options))
+    delimiter, top = _open_table(lines, options)
+    _check_memory(lines, top, delimiter)
+    records = list(split_records(lines, delimiter))
     layout = find_layout(records, delimiter, options)
     body = _Body(layout, delimiter)
     marked = {at for at, line in enumerate(lines, start=1) if line.strip(" \xa0")}
@@ -61,22 +53,34 @@ def read(source: Source, options: ReadOptions) -> Cells:
     )
 
 
-def _check_limits(
-    lines: list[str], top: list[Record], delimiter: str, options: ReadOptions
-) -> None:
-    """Judge the file by its first records, since splitting them all takes the time and memory."""
-    breaks = sum(line != "" for record in top for line in record.text.split("\n")[1:])
-    rows = len(lines) - lines.count("") - breaks
-    if rows > limits.MAX_ROWS:
-        limits.check_shape(rows - len(top) + len(find_layout(top, delimiter, options).rows))
+def _open_table(lines: list[str], options: ReadOptions) -> tuple[str, list[Record]]:
+    """Blank the lines that are to be skipped, and return the delimiter and the first records."""
+    delimiter = options.delimiter
+    if declared := _SEP_LINE.fullmatch(lines[0]):
+        lines[0] = ""
+        delimiter = delimiter or ReadOptions(delimiter=declared[1]).delimiter
+    skipped = min(options.skip_rows or 0, len(lines))
+    lines[:skipped] = [""] * skipped
+    delimiter = delimiter or find_delimiter(lines)
+    top = list(islice(split_records(lines, delimiter), _TOP_RECORDS))
+    if not top:
+        raise InputError("No rows are left after --skip-rows." if skipped else "The file is empty.")
+    return delimiter, top
+
+
+def _lines_above(lines: Iterator[str], options: ReadOptions) -> int:
+    most = min((options.skip_rows or 0) + 100 * _TOP_RECORDS, sys.maxsize)
+    delimiter, top = _open_table(list(islice(lines, most)), options)
+    return find_layout(top, delimiter, options).rows[0].line - 1
+
+
+def _check_memory(lines: list[str], top: list[Record], delimiter: str) -> None:
     widest = max(reversed(top), key=lambda record: record.reach)
     cells = widest.cells(delimiter)
-    row_bytes = sum(
-        limits.BYTES_PER_NUMBER if _is_plain(cell) else limits.BYTES_PER_WORD for cell in cells
-    )
-    # One overlong row among short ones is ragged, and should be refused as that.
-    most = limits.BYTES_PER_WORD * (sum(map(len, lines)) + rows)
-    limits.check_text(lines, min(rows * row_bytes, most), widest.reach)
+    row = sum(BYTES_PER_NUMBER if _is_plain(cell) else BYTES_PER_WORD for cell in cells)
+    # A long row among short ones is ragged, and should be refused as that.
+    most = BYTES_PER_WORD * (sum(map(len, lines)) + len(lines))
+    check_text(lines, min(row * (len(lines) - lines.count("")), most), widest.reach)
 
 
 def _is_plain(cell: str) -> bool:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from tangentkit._base.errors import InputError
 from tangentkit._data.contents import Cells
-from tangentkit._data.limits import BYTES_PER_NUMBER, check_shape, check_table, check_text
+from tangentkit._data.limits import BYTES_PER_NUMBER, check_table, check_text
 from tangentkit._data.names import quoted
 from tangentkit._data.options import ReadOptions
 from tangentkit._data.source import Source
@@ -30,9 +30,10 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, options: ReadOptions) -> Cells:
-    lines, notes = read_lines(source.data, options.encoding)
     skipped = options.skip_rows or 0
-    check_shape(rows=sum(line[:1] not in ("", "#") for line in lines[skipped:]))
+    lines, notes = read_lines(
+        source.data, options.encoding, lambda _: min(skipped, len(source.data)), "#"
+    )
     check_text(lines, BYTES_PER_NUMBER * source.data.count(b":"))
     rows = {number: row for number, row in _split(lines).items() if number > skipped}
     if not rows:

@@ -2,12 +2,13 @@
 
 import codecs
 import re
+from collections.abc import Callable, Iterator
 
 import charset_normalizer
 
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import require_memory
-from tangentkit._data.limits import COPIES_OF_TEXT
+from tangentkit._data.limits import COPIES_OF_TEXT, check_rows
 
 _SAMPLE = 2**16
 _OPENING = 2**20
@@ -41,8 +42,13 @@ def opening(data: bytes) -> str:
     return text.replace("\ufeff", "").replace("\r", "\n")
 
 
-def read_lines(data: bytes, encoding: str | None) -> tuple[list[str], list[str]]:
-    """Return the lines, and any notes on how they were read."""
+def read_lines(
+    data: bytes,
+    encoding: str | None,
+    lines_above: Callable[[Iterator[str]], int],
+    comment: str = "",
+) -> tuple[list[str], list[str]]:
+    """Return the lines, and any notes on how they were read. The last two are for `check_rows`."""
     needed = COPIES_OF_TEXT * len(data) + _BYTES_PER_LINE * max(map(data.count, b"\r\n"))
     require_memory(needed, "Reading the table", "Save a sample of its rows and use that.")
     text, notes = _decode(data, encoding)
@@ -59,6 +65,7 @@ def read_lines(data: bytes, encoding: str | None) -> tuple[list[str], list[str]]
             f"Line {_line_of_nul(text)} has NUL bytes, so the file is probably damaged and has "
             "lost rows. Download or save it again."
         )
+    check_rows(text, lines_above, comment)
     return text.split("\n"), notes
 
 
