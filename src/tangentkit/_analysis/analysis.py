@@ -33,6 +33,8 @@ from tangentkit._base.validation import (
     as_steps,
     as_times,
 )
+from tangentkit._linalg.graded import require_resolved
+from tangentkit._linalg.magnitudes import require_label_size
 
 _ONLY_THE_TOP = "products give only the largest eigenvalues, which are in top_eigenvalues(count)"
 
@@ -170,6 +172,7 @@ class Analysis:
     def complexity(self, y: ArrayLike, initial: Initial = "model") -> Complexity:
         """Measure how hard the labels are. Conflicting labels get a `LabelConflictWarning`."""
         start = self._problem.start(y, initial)
+        self._require_range(start, power=2)
         if self._space:
             result = free_complexity.measure_complexity(self._space, start)
         else:
@@ -208,6 +211,7 @@ class Analysis:
         stop = prediction.as_stop(learning_rate, step, time)
         if learning_rate is not None:
             warn_if_unstable(float(learning_rate), self._stiffness)
+        self._require_range(start, power=1, stop=stop)
         if self._space:
             return free_prediction.predict(self._space, start, stop, tests, untrained)
         system = problem.system(start)
@@ -320,7 +324,24 @@ class Analysis:
         return self._problem
 
     def _curve(self, start: Start, dynamics: Dynamics, clock: Array, exact: bool) -> dict[str, Any]:
-        if self._space and not (exact and start.random):
+        if exact and start.random:
+            self._whole("exact=True", "the exact expectation takes every eigenvector")
+        self._require_range(start, power=2, stop=(dynamics, clock))
+        if self._space:
             return free_curve.training_curve(self._space, start, dynamics, clock)
-        problem = self._whole("exact=True", "the exact expectation takes every eigenvector")
-        return training_curve(problem, start, dynamics, clock, exact)
+        return training_curve(self._problem, start, dynamics, clock, exact)
+
+    def _require_range(self, start: Start, power: int, stop: prediction.Stop | None = None) -> None:
+        """Refuse a question that float64 cannot answer. It takes the labels to this `power`."""
+        problem, resolved = self._problem, False
+        if self._space:
+            self._space.require_same_rows()
+            diagonal = self._space.main_diagonal
+            problem.require_range(diagonal)
+        else:
+            stacked = 1 < start.n_outputs == problem.n_outputs and problem.stacked_gram
+            gram = stacked or problem.gram
+            diagonal, resolved = np.diagonal(gram.matrix), gram.resolves_short_rows
+        require_label_size(start.residual, diagonal, power)
+        if stop is not None and not resolved:
+            require_resolved(diagonal, float(stop[1].max()) * (stop[0].learning_rate or 1.0))

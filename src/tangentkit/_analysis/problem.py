@@ -13,6 +13,7 @@ from tangentkit._base.errors import (
     ApproximationWarning,
     InputError,
     LabelConflictWarning,
+    ShortOfMemoryError,
     listing,
     warn,
 )
@@ -27,8 +28,9 @@ from tangentkit._base.validation import (
 )
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._linalg.gram import Gram
+from tangentkit._linalg.magnitudes import SMALLEST, require_diagonal, require_kernel_size
 from tangentkit._linalg.quadrature import Measure
-from tangentkit._linalg.rounding import DOUBLE
+from tangentkit._linalg.rounding import DOUBLE, SINGLE
 from tangentkit._models.architecture import Architecture
 from tangentkit._models.network import Network
 
@@ -39,6 +41,8 @@ Initial: TypeAlias = str | Network | ArrayLike
 _MOST_STACKED_ROWS = 12_000
 # The matrix, its factors and their workspace.
 _STACKED_ENTRY_BYTES = 40
+# Below this, the terms of a kernel in float32 are subnormal.
+_FLOAT32_SMALLEST = 1e-32
 
 
 @dataclass(frozen=True)
@@ -107,15 +111,28 @@ class Problem:
     def gram(self) -> Gram:
         try:
             if (stacked := vars(self).get("stacked_gram")) is None:
-                return Gram(self.kernel(self.X), self.epsilon)
+                return self._checked_gram(self.kernel(self.X))
             blocks = stacked.matrix.reshape(2 * (self.n, self.n_outputs))
-            return Gram(np.einsum("iaja->ij", blocks) / self.n_outputs, self.epsilon)
-        except MemoryError as error:
-            need = str(error).partition(" Use ")[0]
-            raise MemoryError(
-                f"{need} Analyse a sample of the rows, or give analyze a max_bytes within which "
-                "it works without the matrix."
+            return self._checked_gram(np.einsum("iaja->ij", blocks) / self.n_outputs)
+        except ShortOfMemoryError as error:
+            raise ShortOfMemoryError(
+                error.shortfall,
+                "Analyse a sample of the rows, or give analyze a max_bytes within which it works "
+                "without the matrix.",
             ) from None
+
+    def _checked_gram(self, matrix: Array) -> Gram:
+        self.require_range(np.diagonal(matrix))
+        return Gram(matrix, self.epsilon)
+
+    def require_range(self, diagonal: Array) -> None:
+        """Refuse a kernel that has lost its digits, or whose sums or inverse would overflow."""
+        if self.network is None:
+            require_diagonal(diagonal, self.X, each_row=True)
+        # A real network's units may be dead or saturated, for some rows or for all.
+        elif diagonal.any() or 0 < max(self.X.max(), -float(self.X.min())) < _FLOAT32_SMALLEST**0.5:
+            least = SMALLEST if self.epsilon < SINGLE else _FLOAT32_SMALLEST
+            require_kernel_size(diagonal.max(), least)
 
     @property
     def epsilon(self) -> float:
@@ -135,7 +152,7 @@ class Problem:
         needed, budget = _STACKED_ENTRY_BYTES * size**2, self.network._max_bytes
         fits = fits_in_memory(2 * needed) if budget is None else needed <= budget
         fits &= needed <= (self.max_bytes or needed)
-        return Gram(self.stacked_kernel(self.X), self.epsilon) if fits else None
+        return self._checked_gram(self.stacked_kernel(self.X)) if fits else None
 
     def stacked_kernel(self, X: Array) -> Array:
         """Return the (mk, nk) kernel between these rows and the training rows."""

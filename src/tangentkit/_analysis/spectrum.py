@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tangentkit._analysis.problem import Problem, Start
-from tangentkit._base.arrays import Array
+from tangentkit._base.arrays import Array, column_units
 from tangentkit._base.results import Result, axes_or_new
 
 if TYPE_CHECKING:
@@ -62,6 +62,6 @@ class TopEigenvalues(Result):
 
 
 def label_spectrum(problem: Problem, start: Start) -> Spectrum:
-    measure = problem.gram.exact_measure(start.targets)
+    measure = problem.gram.exact_measure(start.targets / column_units(start.targets.ravel()))
     shares = measure.weights / (measure.weights.sum() or 1.0)
     return Spectrum(eigenvalues=measure.nodes, shares=shares)

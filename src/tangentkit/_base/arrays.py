@@ -31,6 +31,12 @@ def column_units(array: Array) -> Array:
     return np.asarray(np.ldexp(0.5, np.frexp(largest)[1]))
 
 
+def column_norms(array: Array) -> Array:
+    """Return each column's length, even where its square would overflow or underflow."""
+    units = column_units(array)
+    return np.asarray(units * np.linalg.norm(array / units, axis=0))
+
+
 def directions(samples: Array) -> Array:
     """Scale each sample to unit length, without overflow. A sample of zeros stays as it is."""
     rows = samples.reshape(len(samples), -1).astype(np.float64)

@@ -17,6 +17,25 @@ class StoreError(InputError, OSError):
     """The disk under a tile store is full, or cannot be written to."""
 
 
+class ShortOfMemoryError(MemoryError):
+    """Work needs more than is free. `shortfall` says how much, and `advice` what to do instead."""
+
+    def __init__(self, shortfall: str, advice: str) -> None:
+        super().__init__(shortfall, advice)
+        self.shortfall, self.advice = shortfall, advice
+
+    def __str__(self) -> str:
+        return f"{self.shortfall} {self.advice}"
+
+
+class OverBudgetError(MemoryError):
+    """Work was refused before it began, so a leaner way may still be tried."""
+
+
+class MaxBytesError(OverBudgetError):
+    """The limit that refused the work was the caller's own `max_bytes`."""
+
+
 class TangentkitWarning(UserWarning):
     """The base of tangentkit's warnings."""
 

@@ -5,6 +5,8 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
+from tangentkit._base.errors import ShortOfMemoryError
+
 # Asking the system costs more than allocating this much.
 _ALWAYS_FITS = 32 * 2**20
 
@@ -69,8 +71,8 @@ def require_memory(needed: float, what: str, instead: str) -> None:
     """Raise `MemoryError` unless `needed` bytes are free."""
     if not fits_in_memory(needed):
         free = format_bytes(free_bytes())
-        raise MemoryError(
-            f"{what} needs {format_bytes(needed)}, but only {free} is free. {instead}"
+        raise ShortOfMemoryError(
+            f"{what} needs {format_bytes(needed)}, but only {free} is free.", instead
         )
 
 

@@ -8,11 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tangentkit._base.arrays import Array, spans
+from tangentkit._base.arrays import Array, column_units, spans
 from tangentkit._base.errors import InputError, listing
 from tangentkit._base.memory import require_memory
 from tangentkit._base.validation import as_samples, require_sample_shape
 from tangentkit._data.encoding import TableEncoder
+from tangentkit._data.encoding.artefacts import FILL_DISTANCE, NO_LIMIT, fill_limits, is_constant
 from tangentkit._estimators.core.budget import budget_bytes
 from tangentkit._estimators.core.fitting import Columns
 from tangentkit._estimators.core.rows import drawn
@@ -126,7 +127,20 @@ def _counts_for_encoding(X: Any, counts: Array, settings: Settings) -> Array:
     kept = kept[drawn(len(kept), max(cells // X.shape[1], _FEWEST_SAMPLED_ROWS))]
     sampled = np.zeros(len(counts))
     sampled[kept] = counts[kept]
+    if len(kept) < np.count_nonzero(counts):
+        far = np.flatnonzero(_far_from(X[kept].astype(np.float64), X) & (counts > 0))
+        far = far[drawn(len(far), len(kept) // 2)]
+        sampled[far] = counts[far]
     return sampled
+
+
+def _far_from(sample: Array, X: Array) -> Array:
+    """Mark the rows that may hold a fill value which the sample missed."""
+    low, high = np.fmin.reduce(sample), np.fmax.reduce(sample)
+    with np.errstate(over="ignore", invalid="ignore"):
+        reach = np.where(low < high, np.maximum(-low, high) + FILL_DISTANCE * (high - low), np.inf)
+    blocks = (X[rows] for rows in spans(len(X), len(sample)))
+    return np.concatenate([((rows > reach) | (rows < -reach)).any(axis=1) for rows in blocks])
 
 
 def preprocessor_from_state(state: State) -> Preprocessor:
@@ -150,22 +164,33 @@ def _channels(shape: tuple[int, ...]) -> int:
 def _fit_images(images: Array, counts: Array, unit_norm: bool) -> Images:
     shape = images.shape[1:]
     channels, size = _channels(shape), math.prod(shape)
-    shares = counts / counts.sum()
+    shares, kept = counts / counts.sum(), np.flatnonzero(counts)
+    blocks = [kept[rows] for rows in spans(len(kept), max(_CELLS_AT_ONCE // size, 1))]
+
+    def pixels(rows: Array) -> Array:
+        return images[rows].reshape(-1, channels).astype(np.float64)
 
     def moment(centre: Array, power: int) -> Array:
         total = np.zeros(channels)
-        for rows in spans(len(images), max(_CELLS_AT_ONCE // size, 1)):
-            gaps = (images[rows] - centre).reshape(-1, size // channels, channels)
+        for rows in blocks:
+            gaps = ((pixels(rows) - centre) / units).reshape(len(rows), -1, channels)
             total += shares[rows] @ (gaps**power).mean(axis=1)
         return total
 
-    # Measured from a real pixel, a constant channel has a spread of exactly zero.
-    pixel = images[np.argmax(counts)].reshape(-1, channels)[0].astype(np.float64)
-    with np.errstate(over="ignore", invalid="ignore"):
-        mean = pixel + moment(pixel, 1)
-        std = np.sqrt(moment(mean, 2))
-    if not np.isfinite(std).all():
+    # Some images, and the extremes of all, stand for the values of each channel.
+    extremes = [(block.min(axis=0), block.max(axis=0)) for block in map(pixels, blocks)]
+    values = np.vstack([pixels(kept[drawn(len(kept), len(blocks[0]))]), *extremes])
+    low, high, units = values.min(axis=0), values.max(axis=0), column_units(values)
+    if (largest := np.abs(values).max()) > 1e150:
         raise InputError("X holds values too large to square. Rescale it.")
+    if (fill_limits(values) < NO_LIMIT).any():
+        raise InputError(
+            f"X holds fill values, up to {largest:.3g} in size, beside which its other pixels "
+            "would vanish when standardised. Replace them."
+        )
+    mean = low + units * moment(low, 1)
+    std = units * np.sqrt(moment(mean, 2)) * ~is_constant(values, low, high)
     varying = np.count_nonzero(std) * size / channels
     norm = math.sqrt(varying) if unit_norm and varying else 1.0
-    return Images(shape, mean, np.where(std > 0, std, 1.0) * norm)
+    # A constant channel is measured against its own size, so that its rounding stays small.
+    return Images(shape, mean, np.where(std > 0, std, np.maximum(np.abs(mean), 1)) * norm)

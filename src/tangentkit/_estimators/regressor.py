@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from tangentkit._base.arrays import Array
+from tangentkit._base.arrays import Array, column_units
 from tangentkit._base.validation import as_columns, as_flag
 from tangentkit._base.weights import row_counts
 from tangentkit._estimators.base import NTKEstimator
@@ -75,11 +75,11 @@ class NTKRegressor(RegressorMixin, NTKEstimator):  # type: ignore[misc]
         Y, counts, scores = Y[held_out.rows], counts[held_out.rows], held_out.scores
         self._units, self._errors, self._counts = units, np.abs(Y - scores * units), counts
         self.loo_predictions_ = (held_out.reported * units).reshape(-1, *targets.shape[1:])
-        self.loo_score_ = float(r2_score(Y / units, scores, sample_weight=counts))
+        self.loo_score_ = _r2(Y / units, scores, counts)
         if copies := held_out.copies:
             Y, counts, guesses = Y[copies.rows] / units, counts[copies.rows], copies.held_out
             self._familiar_errors, self._familiar_counts = np.abs(Y - guesses) * units, counts
-            self._familiar_score = float(r2_score(Y, guesses, sample_weight=counts))
+            self._familiar_score = _r2(Y, guesses, counts)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -136,6 +136,11 @@ class NTKRegressor(RegressorMixin, NTKEstimator):  # type: ignore[misc]
 def _errors_from_state(state: State, n_outputs: int) -> tuple[Array, Array]:
     counts = shaped_entry(state, "counts", None, at_least=0)
     return shaped_entry(state, "errors", len(counts), n_outputs, at_least=0), counts
+
+
+def _r2(Y: Array, predictions: Array, counts: Array) -> float:
+    units = column_units(Y)  # The squares of tiny targets would underflow to a perfect score.
+    return float(r2_score(Y / units, predictions / units, sample_weight=counts))
 
 
 def _spreads(Y: Array, counts: Array) -> Array:

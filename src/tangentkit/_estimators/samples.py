@@ -9,12 +9,13 @@ import pandas as pd
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import require_memory
 from tangentkit._base.validation import as_real_array
+from tangentkit._data.encoding.frames import to_pandas
 
 
 def as_frame_or_array(X: Any) -> Any:
     """Return X with a sample in each row. The errors carry the phrases that scikit-learn uses."""
     if hasattr(X, "to_pandas"):
-        X = X.to_pandas()
+        X = to_pandas(X)
     elif hasattr(X, "toarray"):
         needed = 8 * math.prod(X.shape)
         require_memory(needed, "A dense copy of X", "Reduce it first, as TruncatedSVD does.")

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from scipy.sparse.linalg import LinearOperator
 
 from tangentkit._base.arrays import Array, column_units
+from tangentkit._base.errors import MaxBytesError
 from tangentkit._base.memory import format_bytes
 from tangentkit._base.progress import estimated_task
 from tangentkit._base.threads import serial_blas, thread_pool
@@ -107,7 +108,7 @@ def require_budget(max_bytes: float, needed: int, what: str) -> None:
         given, wanted = format_bytes(max_bytes), format_bytes(needed)
         if given == wanted:
             wanted = f"{needed:,} bytes"
-        raise MemoryError(f"max_bytes is {given}, but {what} need {wanted}. Raise max_bytes.")
+        raise MaxBytesError(f"max_bytes is {given}, but {what} need {wanted}. Raise max_bytes.")
 
 
 class KernelOperator(LinearOperator):  # type: ignore[misc]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.fft import dct
 
-from tangentkit._base.arrays import Array
+from tangentkit._base.arrays import Array, column_units
 from tangentkit._base.progress import estimated_task
 from tangentkit._linalg.conjugate_gradients import Map
 
@@ -25,15 +25,16 @@ class Polynomial:
 
     def apply(self, multiply: Map, vectors: Array) -> Array:
         """Return p(H) `vectors`, for (n, k) columns."""
-        previous, current = np.zeros(vectors.shape), vectors
-        total = self.coefficients[0] * vectors
+        units = column_units(vectors)  # Their products with H must stay in range.
+        previous, current = np.zeros(vectors.shape), vectors / units
+        total = self.coefficients[0] * current
         with estimated_task("Training", len(self.coefficients) - 1) as advance:
             for order, coefficient in enumerate(self.coefficients[1:]):
                 shifted = multiply(current) * (2 / self.top) - current
                 previous, current = current, (2 if order else 1) * shifted - previous
                 total += coefficient * current
                 advance(1)
-        return np.asarray(total)
+        return np.asarray(total * units)
 
 
 def approximate(function: Callable[[Array], Array], top: float) -> Polynomial | None:

@@ -8,6 +8,7 @@ from scipy.linalg import eigh
 from tangentkit._base.arrays import Array, read_only, spans
 from tangentkit._base.memory import fits_in_memory, require_memory
 from tangentkit._base.progress import task
+from tangentkit._linalg.graded import graded_eigen, is_graded
 from tangentkit._linalg.inverse import PseudoInverse
 from tangentkit._linalg.lanczos import largest_eigenvalue, multiplier, top_eigenvalue
 from tangentkit._linalg.leading import leading_eigenvalues
@@ -74,12 +75,20 @@ class Gram:
     @cached_property
     def eigen(self) -> tuple[Array, Array]:
         """The descending eigenvalues, and the eigenvectors as columns."""
+        if self.resolves_short_rows:
+            values, vectors = graded_eigen(self._clean)
+            return read_only(values), read_only(vectors)
         require_memory(16 * self.n**2, f"The eigenvectors of {self.n:,} rows", "Use fewer rows.")
         driver = "evd" if self.n < _EVD_LIMIT and fits_in_memory(24 * self.n**2) else "evr"
         with task("Spectrum"):
             values, vectors = eigh(self._clean.T, check_finite=False, driver=driver)
         descending = np.asfortranarray(vectors[:, ::-1])
         return read_only(without_rounding(values[::-1], self.n)), read_only(descending)
+
+    @property
+    def resolves_short_rows(self) -> bool:
+        """Whether the rows differ so in length that they get the slower, more accurate `eigen`."""
+        return self.n <= _CHEAP_EIGEN_ROWS and is_graded(np.diagonal(self.matrix))
 
     @property
     def eigen_is_cheap(self) -> bool:

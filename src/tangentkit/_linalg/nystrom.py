@@ -66,8 +66,10 @@ class NystromRidge:
         self._mean_target = np.zeros(k) if mean_target is None else mean_target
         # Nearly the columns' means, so that centring them later cancels few digits.
         shift = self._centre * matrix.mean(axis=0)
+        # Squares of the kernel's entries must stay in range too, until they are whitened.
+        extreme = not 1e-50 < np.diagonal(matrix).max() < 1e50
         self.used, self._whitener, least_pivot = _inverse_factor(matrix)
-        self._whiten_blocks = least_pivot < _WELL_APART
+        self._whiten_blocks = extreme or least_pivot < _WELL_APART
         self._kernel, self._centres, self._shift = kernel, centres[self.used], shift[self.used]
         rank = len(self.used)
         self._products = np.zeros((rank, rank), order="F")

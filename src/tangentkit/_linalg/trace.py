@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tangentkit._base.arrays import Array, spans
+from tangentkit._base.arrays import Array, column_norms, spans
 from tangentkit._linalg.lanczos import multiplier
 from tangentkit._linalg.quadrature import Functions, Measure, combined, spectral_measures
 
@@ -37,7 +37,8 @@ class TraceEstimate:
         if not self.draws:
             return 0.0
         with np.errstate(over="ignore", invalid="ignore"):
-            spread = np.std([draw.integrate(functions) for draw in self.draws], axis=0, ddof=1)
+            values = np.array([draw.integrate(functions) for draw in self.draws])
+            spread = column_norms(values - values.mean(axis=0)) / np.sqrt(len(values) - 1)
         return np.where(np.isnan(spread), np.inf, spread) / np.sqrt(len(self.draws))
 
 

@@ -8,6 +8,7 @@ from tangentkit._analysis.complexity import Complexity
 from tangentkit._analysis.matrix_free.inverse import IterativeInverse, split_reachable
 from tangentkit._analysis.matrix_free.workspace import Workspace
 from tangentkit._analysis.problem import Start
+from tangentkit._base.arrays import column_norms
 from tangentkit._base.progress import task
 from tangentkit._linalg import trace
 
@@ -23,7 +24,7 @@ def measure_complexity(space: Workspace, start: Start) -> Complexity:
         found = inverse.solve(targets)
     # This falls short of bᵀH⁺b by rᵀH⁺r, which is below ‖r‖ ‖x‖ once ‖r‖ < λ_min ‖x‖.
     cost = max(float(np.vdot(found.coefficients, targets + found.residual)), 0.0)
-    sizes = np.linalg.norm(found.coefficients, axis=0)
+    sizes = column_norms(found.coefficients)
     doubt = float(inverse.misfit(found) @ sizes)
     trusted, spread = found.trusted.all(), 0.0
     del found, targets

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tangentkit._analysis.matrix_free.workspace import Workspace
-from tangentkit._base.arrays import Array, spans
+from tangentkit._base.arrays import Array, column_norms, spans
 from tangentkit._base.errors import ConvergenceWarning, warn
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._linalg import preconditioner
@@ -87,7 +87,7 @@ class IterativeInverse:
     def misfit(self, found: Solution) -> Array:
         """Return the length of each residual, with what rounding in the products may hide."""
         hidden = 2 * self._space.problem.epsilon * self._space.lambda_max[0] * found.coefficients
-        return np.asarray(np.linalg.norm(found.residual, axis=0) + np.linalg.norm(hidden, axis=0))
+        return np.asarray(column_norms(found.residual) + column_norms(hidden))
 
     def warn_if_short(self, consequence: str) -> None:
         if self._worst > self._trusted:
@@ -113,7 +113,7 @@ def split_reachable(space: Workspace, residual: Array) -> tuple[Array, Array, fl
     # Averaging differences keeps the target of agreeing copies exact.
     means = residual[first]
     np.add.at(means, places, (residual - means[places]) / counts[places, None])
-    reachable = means[places] * (space.diagonal(space.kernel, X) > 0)[:, None]
+    reachable = means[places] * (space.main_diagonal > 0)[:, None]
     left_over = residual - reachable
     rounding = max(1e-9, 8 * space.problem.epsilon) * np.abs(residual).max(axis=0)
     left_over *= np.abs(left_over) > rounding

@@ -10,7 +10,7 @@ from tangentkit._analysis.matrix_free.inverse import IterativeInverse, split_rea
 from tangentkit._analysis.matrix_free.workspace import Workspace
 from tangentkit._analysis.prediction import Prediction, Stop, Training, require_no_overflow
 from tangentkit._analysis.problem import Start
-from tangentkit._base.arrays import Array, spans
+from tangentkit._base.arrays import Array, column_norms, column_units, spans
 from tangentkit._base.errors import InputError
 from tangentkit._base.progress import estimated_task, task
 from tangentkit._linalg import chebyshev
@@ -57,8 +57,10 @@ class _ToTheEnd:
         misfit = self._inverse.misfit(found)
         # The error is aᵀr, for the row's weights a = H⁺k, and ‖a‖² ≤ K(x, x) / λ_min. The
         # solution's Rayleigh quotient stands in for λ_min.
-        costs = np.abs(np.einsum("ij,ij->j", found.coefficients, targets))
-        softness = (np.linalg.norm(found.coefficients, axis=0) / np.sqrt(costs + (costs == 0))) ** 2
+        units = column_units(targets)
+        coefficients = found.coefficients / units
+        costs = np.abs(np.einsum("ij,ij->j", coefficients, targets / units))
+        softness = (column_norms(coefficients) / np.sqrt(costs + (costs == 0))) ** 2
         return found.coefficients, lambda diagonal: np.where(
             found.trusted, misfit * np.sqrt(np.maximum(diagonal * softness, 1)), np.inf
         )
@@ -89,7 +91,7 @@ class _Stopped:
 
     def train(self, residual: Array) -> Trained:
         polynomial, noise = self._polynomial, self._space.noise
-        slack = (polynomial.error + noise * self._most_gain) * np.linalg.norm(residual, axis=0)
+        slack = (polynomial.error + noise * self._most_gain) * column_norms(residual)
         # A test row's kernel with the training rows has a length of at most √(K(x, x) λ_max).
         return self.apply(
             residual

@@ -154,7 +154,12 @@ class Workspace:
         return self._network._largest_eigenvalue(self.problem.X)
 
     @cached_property
+    def main_diagonal(self) -> Array:
+        return self.diagonal(self.kernel, self.problem.X)
+
+    @cached_property
     def _main(self) -> LinearOperator:
+        self.problem.require_range(self.main_diagonal)
         return self._operator(self.kernel, self.problem.X, self._tile_bytes)
 
     def _operator(self, kernel: Kernel, X: Array, share: float) -> LinearOperator:

@@ -12,6 +12,7 @@ from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import require_memory
 from tangentkit._base.weights import as_weights, row_counts
+from tangentkit._data.encoding.artefacts import NO_LIMIT
 from tangentkit._data.encoding.categories import Categories
 from tangentkit._data.encoding.dates import Date
 from tangentkit._data.encoding.measures import Duration, Number, Rank
@@ -46,8 +47,9 @@ class TableEncoder:
     """Encodes a table so that every output has mean zero, and every column a variance near one.
 
     Numbers, durations, ordered categories and a date's trend are standardised. A gap among them
-    becomes the mean, with an indicator if training had gaps. Other columns are one-hot. Constant
-    and empty columns, identifiers and free text are dropped, which may leave no outputs.
+    becomes the mean, with an indicator if training had gaps. So does a fill value such as 1e20.
+    Other columns are one-hot. Columns that are empty or constant but for rounding, identifiers and
+    free text are dropped, which may leave no outputs.
 
     A table may have 200,000 columns. Past 256 categories in a column, the rarest are pooled.
     """
@@ -120,7 +122,7 @@ class TableEncoder:
         content = {
             "readings": [[each.name, each.kind, each.detail] for each in self._readings],
             "named": self._named,
-            "scaling": plain_fields(self._scaling),
+            "scaling": {k: v for k, v in plain_fields(self._scaling).items() if v is not None},
             "rules": [[k, keys[type(rule)], plain_fields(rule)] for k, rule in self._rules.items()],
         }
         return seal(content)
@@ -150,6 +152,7 @@ class TableEncoder:
         scaling = self._scaling
         positions = positions[scaling.sources]
         values = read_measures(table, scaling.sources, positions, self._rules)
+        values = scaling.without_fills(values)
         scores = scaling.standardise(values)
         if max(scores.max(initial=0), -scores.min(initial=0)) > _FURTHEST:
             row, place = np.argwhere(np.abs(scores) > _FURTHEST)[0]
@@ -183,6 +186,9 @@ def _read_columns(
         dropped[survey.measured[place]] = "empty" if empty else "constant"
     gaps.update(zip(scaling.sources.tolist(), scaling.missing * counts.sum(), strict=True))
     constant = set(scaling.sources[scaling.std == 0].tolist())
+    limits = {}
+    if scaling.limit is not None:
+        limits = dict(zip(scaling.sources.tolist(), scaling.limit, strict=True))
     plain = Number()
 
     def read(source: int, name: str) -> ColumnReading:
@@ -190,6 +196,8 @@ def _read_columns(
             return ColumnReading(name, "dropped", dropped[source])
         rule = survey.rules.get(source, plain)
         notes = ["constant where present" if source in constant else rule.note]
+        if limits.get(source, NO_LIMIT) < NO_LIMIT:
+            notes.append(f"fill values beyond ±{limits[source]:.3g} read as missing")
         if gaps[source]:
             notes.append(f"{max(round(gaps[source]), 1):,} missing")
         return ColumnReading(name, rule.kind, "; ".join(filter(None, notes)))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tangentkit._base.arrays import Array, spans
+from tangentkit._data.encoding.artefacts import NO_LIMIT, fill_limits, is_constant
 
 _CELLS_AT_ONCE = 2**18
 
@@ -17,6 +18,7 @@ class Scaling:
 
     The exponent keeps squares from overflowing, and the anchor takes a large offset away
     without rounding. `std` is zero for a constant column. `missing` is the share of gaps.
+    A cell larger in size than `limit` is a fill value, and counts as a gap.
     """
 
     sources: Array
@@ -25,15 +27,21 @@ class Scaling:
     mean: Array
     std: Array
     missing: Array
+    limit: Array | None = None
 
     @classmethod
     def fit(cls, sources: Array, values: Array, weights: Array) -> Scaling:
         """Fit the columns of `values`, leaving out those that would give no output."""
         blocks = spans(len(sources), max(_CELLS_AT_ONCE // len(values), 16)) or [slice(0, 0)]
-        parts = [_moments(values[:, block], weights) for block in blocks]
+        limit = fill_limits(values)
+        parts = [_moments(_without_fills(values[:, at], limit[at]), weights) for at in blocks]
         exponent, anchor, mean, std, missing = map(np.concatenate, zip(*parts, strict=True))
         kept = (std > 0) | ((missing > 0) & (missing < 1))
-        return cls(*(field[kept] for field in (sources, exponent, anchor, mean, std, missing)))
+        fields = [field[kept] for field in (sources, exponent, anchor, mean, std, missing, limit)]
+        return cls(*(fields if (limit < NO_LIMIT).any() else fields[:-1]))
+
+    def without_fills(self, values: Array) -> Array:
+        return values if self.limit is None else _without_fills(values, self.limit)
 
     def standardise(self, values: Array) -> Array:
         """Return the columns that vary. A value far beyond those in training may overflow."""
@@ -65,6 +73,10 @@ def weighted_sum(values: Array, weights: Array) -> Array:
     return (weights @ high + weights @ np.rint(rest, out=rest) / 2.0**26) / 2.0**26
 
 
+def _without_fills(values: Array, limit: Array) -> Array:
+    return np.where(np.abs(values) > limit, np.nan, values) if (limit < NO_LIMIT).any() else values
+
+
 def _moments(values: Array, weights: Array) -> tuple[Array, ...]:
     gaps = np.isnan(values)
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
@@ -85,5 +97,6 @@ def _moments(values: Array, weights: Array) -> tuple[Array, ...]:
     unit -= mean
     unit[gaps] = 0
     std = np.sqrt(weighted_sum(np.square(unit, out=unit), weights) / present)
+    std[is_constant(values, low, high)] = 0
     share = np.where(empty, 1, missing / (missing + present))
     return exponent, anchor, mean * width, std * width, share

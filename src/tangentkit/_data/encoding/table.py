@@ -17,6 +17,7 @@ from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing
 from tangentkit._base.memory import require_memory
 from tangentkit._data.encoding.cells import fold, tidy
+from tangentkit._data.encoding.frames import to_pandas
 from tangentkit._data.values.spelling import label_text
 
 MOST_COLUMNS = 200_000
@@ -154,10 +155,10 @@ class Table:
 
 
 def _as_frame_or_array(data: Any) -> Any:
-    if isinstance(data, pd.Series):
-        return data.to_frame()
     if hasattr(data, "to_pandas"):
-        return data.to_pandas()
+        data = to_pandas(data)
+    if isinstance(data, pd.DataFrame | pd.Series):
+        return data.to_frame() if isinstance(data, pd.Series) else data
     if hasattr(data, "toarray"):
         require_memory(8 * np.prod(data.shape, dtype=float), "A dense table", "Use fewer rows.")
         data = data.toarray()

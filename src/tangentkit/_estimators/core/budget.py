@@ -2,11 +2,8 @@
 
 import math
 
+from tangentkit._base.errors import MaxBytesError, OverBudgetError
 from tangentkit._base.memory import fits_in_memory, format_bytes, free_bytes
-
-
-class OverBudgetError(MemoryError):
-    """Work was refused before it began, so a leaner way may still be tried."""
 
 
 def budget_bytes(max_bytes: float | None) -> float:
@@ -29,11 +26,13 @@ def require_matrix(n: int, entry_bytes: int, max_bytes: float | None) -> None:
 
 
 def require_budget(needed: float, what: str, max_bytes: float | None, instead: str) -> None:
+    error = OverBudgetError
     if not fits_in_memory(needed):
         reason = f"only {format_bytes(free_bytes())} is free. Free some memory"
     elif needed > (budget := budget_bytes(max_bytes)):
         limit = "half of the free memory" if max_bytes is None else "max_bytes"
         reason = f"{limit} is {format_bytes(budget)}. Raise max_bytes"
+        error = OverBudgetError if max_bytes is None else MaxBytesError
     else:
         return
-    raise OverBudgetError(f"{what} needs {format_bytes(needed)}, but {reason}, or {instead}.")
+    raise error(f"{what} needs {format_bytes(needed)}, but {reason}, or {instead}.")

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tangentkit._base.arrays import Array
-from tangentkit._base.errors import InputError
+from tangentkit._base.errors import InputError, MaxBytesError
 from tangentkit._base.memory import format_bytes
 from tangentkit._estimators.core.blend import Blend, Member
+from tangentkit._estimators.core.magnitudes import checked, require_even_rows
 from tangentkit._estimators.core.methods import solve_members
 from tangentkit._estimators.core.nystrom import Survey, solve_on_centres
 from tangentkit._estimators.core.recall import Recall
@@ -42,6 +43,8 @@ def fit_blend(X: Array | Stream, Y: Array, weights: Array, request: Request) -> 
     stream = X if isinstance(X, Stream) else Stream(X)
     if len(stream.source) == 0:
         raise InputError("X has no rows to fit. Give at least one, with a positive weight.")
+    if request.model is None or request.alpha is None or isinstance(request.solver, Nystrom):
+        require_even_rows((block for _, block in stream.blocks(request.max_bytes)), request)
     if not isinstance(request.solver, Nystrom):
         return _fit_rows(*merge_identical(stream.whole(), Y, weights), Y, weights, request)
     survey = Survey.of(stream, Y, weights, request.max_bytes)
@@ -56,7 +59,7 @@ def fit_blend(X: Array | Stream, Y: Array, weights: Array, request: Request) -> 
 
 
 def _fit_rows(rows: Rows, places: Array, Y: Array, weights: Array, request: Request) -> Fit:
-    solved = _solve_beside_rows(rows, request)
+    solved = _solve_beside_rows(rows, checked(rows, request))
     fit, blended = _blended(solved, places, len(rows), request)
     if request.alpha is not None or request.columns is None:
         return fit
@@ -74,11 +77,9 @@ def _solve_beside_rows(rows: Rows, request: Request) -> Solved:
     held = min(rows.X.nbytes, request.max_bytes / 2)
     try:
         return solve_members(rows, replace(request, max_bytes=request.max_bytes - held))
-    except MemoryError as error:
-        if "max_bytes is" not in str(error):
-            raise
+    except MaxBytesError as error:
         note = f"That is after setting aside {format_bytes(held)} for the model's copy of X."
-        raise MemoryError(f"{error} {note}") from None
+        raise MaxBytesError(f"{error} {note}") from None
 
 
 def _blended(solved: Solved, places: Array, n_distinct: int, request: Request) -> tuple[Fit, Array]:

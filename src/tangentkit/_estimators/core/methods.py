@@ -6,15 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from tangentkit._base.errors import ConvergenceWarning
+from tangentkit._base.errors import ConvergenceWarning, OverBudgetError
 from tangentkit._base.progress import task
 from tangentkit._estimators.core.blend import Candidate
-from tangentkit._estimators.core.budget import (
-    OverBudgetError,
-    most_rows,
-    require_matrix,
-    usable_bytes,
-)
+from tangentkit._estimators.core.budget import most_rows, require_matrix, usable_bytes
 from tangentkit._estimators.core.candidates import propose
 from tangentkit._estimators.core.choosing import choose, trial_former
 from tangentkit._estimators.core.request import Request

@@ -12,6 +12,7 @@ from tangentkit._estimators.core.blend import Candidate
 from tangentkit._estimators.core.budget import require_budget, usable_bytes
 from tangentkit._estimators.core.candidates import propose, rows_for_proposing
 from tangentkit._estimators.core.choosing import choose, least_error, ridges
+from tangentkit._estimators.core.magnitudes import checked
 from tangentkit._estimators.core.request import Request
 from tangentkit._estimators.core.rows import Rows, average_copies, drawn, row_hashes
 from tangentkit._estimators.core.solving import Outcome, Solved
@@ -65,6 +66,7 @@ def solve_on_centres(
     # Drawn without replacement, with chances in proportion to the weights.
     waits = np.random.default_rng(request.seed).exponential(size=n) / survey.totals
     centres = survey.load(np.sort(np.argpartition(waits, n_centres)[:n_centres]))
+    checked(centres, request)
     scored = drawn(n, _MOST_SCORED_ROWS, last=True)
     targets = Rows(np.empty((len(scored), 0)), survey.means[scored], survey.totals[scored])
     # Averaging differences keeps a constant target exact.
