@@ -120,7 +120,8 @@ def draw_sample(images: Images, n: int = _ROWS) -> Sample:
     return _split(description, rows, np.sign(rows[:, 0]))
 
 
-@lru_cache(maxsize=128)
+# Room for every run of a full sweep, or the experiments that share runs would repeat them.
+@lru_cache(maxsize=256)
 def train(sample: Sample, width: int, seed: int, kappa: float = 1.0) -> Run:
     start = TwoLayer(init_std=kappa).build(
         input_shape=sample.X.shape[1:],

@@ -53,6 +53,7 @@ def draw(table: pd.DataFrame, ax: Axes) -> None:
     band(ax, table, "kappa", "original_gap", "gap to eq. 6")
     ax.set(xscale="log", yscale="log", ylabel="largest gap over the steps")
     ax.set(xlabel=f"initial scale κ, with width {_WIDTH_AT_ONE}/κ⁴")
+    ax.set_xticks(table["kappa"].unique().round(2))
     ax.set_title("Forecast without u(0) against real training error")
     ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 

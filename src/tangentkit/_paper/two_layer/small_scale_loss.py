@@ -81,6 +81,8 @@ EXPERIMENT = Experiment(
             says="If λ₀ is at most of order √n, Corollary 2.2 cannot guarantee zero test error, "
             "since Theorem 2.2 rules out the small κ that it needs. We read this as saying that "
             "the test loss does not vanish where eq. 7's right side does.",
+            use="Held-out rows, to judge a small κ. Steps that are slower than eq. 5 asks need "
+            "not stop the network from learning.",
         ),
     ),
     measure=measure,
