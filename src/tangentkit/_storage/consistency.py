@@ -72,18 +72,19 @@ def _has_type(value: Any, hint: Any) -> bool:
         return any(_has_type(value, part) for part in parts)
     if kind is Literal:
         return isinstance(value, str) and value in parts
-    if not isinstance(value, int | float if kind is float else kind):
+    accepted: Any = int | float if kind is float else kind
+    if not isinstance(value, accepted):
         return False
     if kind in (tuple, list):
         return all(_has_type(item, parts[0]) for item in value)
     if kind is dict:
         return all(_has_type(k, parts[0]) and _has_type(v, parts[1]) for k, v in value.items())
-    return not is_dataclass(kind) or all(
-        _has_type(getattr(value, name), part) for name, part in _field_types(kind).items()
-    )
+    return all(_has_type(getattr(value, name), part) for name, part in _field_types(kind).items())
 
 
 @cache
 def _field_types(kind: Any) -> dict[str, Any]:
+    if not is_dataclass(kind):
+        return {}
     hints = get_type_hints(kind)
     return {field.name: hints[field.name] for field in fields(kind)}
