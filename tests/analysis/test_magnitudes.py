@@ -96,3 +96,9 @@ def test_a_long_row_among_many_is_refused_once_it_matters(n, max_bytes):
     for ask in (lambda: a.flow(y, [1]), lambda: a.predict(y, Z, time=1)):
         with pytest.raises(ValueError, match="differ too much in length"):
             ask()
+
+
+@pytest.mark.parametrize("size", [1e-200, 1e-160])
+def test_a_curve_of_eigenvalues_that_underflow_is_refused(size):
+    with pytest.raises(ValueError, match="kernel underflows"):
+        tk.lambda_min_curve(size * X, model=tk.MLP(), unit_rows=False)

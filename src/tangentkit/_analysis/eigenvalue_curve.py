@@ -95,7 +95,8 @@ def lambda_min_curve(
     matrix_of = _matrices(problem.kernel, problem.X, scaled, len(values) * largest**2)
     with task("Draws", len(values)) as advance:
         for draw in values:
-            matrix = matrix_of(_balanced_order(classes, largest, rng))
+            matrix = matrix_of(order := _balanced_order(classes, largest, rng))
+            problem.require_range(np.diagonal(matrix), order)
             draw[:] = [Gram(matrix[:n, :n]).lambda_min for n in counts]
             advance(1)
     return LambdaMinCurve(

@@ -125,10 +125,10 @@ class Problem:
         self.require_range(np.diagonal(matrix))
         return Gram(matrix, self.epsilon)
 
-    def require_range(self, diagonal: Array) -> None:
+    def require_range(self, diagonal: Array, rows: Array | slice = slice(None)) -> None:
         """Refuse a kernel that has lost its digits, or whose sums or inverse would overflow."""
         if self.network is None:
-            require_diagonal(diagonal, self.X, each_row=True)
+            require_diagonal(diagonal, self.X[rows], each_row=True)
         # A real network's units may be dead or saturated, for some rows or for all.
         elif diagonal.any() or 0 < max(self.X.max(), -float(self.X.min())) < _FLOAT32_SMALLEST**0.5:
             least = SMALLEST if self.epsilon < SINGLE else _FLOAT32_SMALLEST

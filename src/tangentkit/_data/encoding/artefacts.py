@@ -1,11 +1,13 @@
 """What a column of numbers may hold that is no measurement: rounding, and fill values."""
 
+from typing import Any
+
 import numpy as np
 
 from tangentkit._base.arrays import Array
 
 # How many units of rounding a constant may spread over, in each precision.
-_ROUNDINGS = {np.float64: 64, np.float32: 16}
+_ROUNDINGS: dict[type[np.floating[Any]], int] = {np.float64: 64, np.float32: 16}
 # A difference that should be zero is within these sizes, and has only a few binary digits.
 _RESIDUES, _RESIDUE_BITS = (1e-20, 2e-6), 8
 # A fill value is at least this large, and this many times the other values' range beyond them.
