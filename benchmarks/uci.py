@@ -8,8 +8,8 @@ from harness import Row, Skipped, seconds
 from sklearn.ensemble import RandomForestClassifier
 
 import tangentkit as tk
+from tangentkit._base.blas import allowed_threads
 from tangentkit._base.errors import TangentkitWarning
-from tangentkit._base.threads import serial_blas
 
 # A forest gives some true classes no votes. A floor near zero would let those few rows decide.
 _LEAST_PROBABILITY = 1e-3
@@ -19,11 +19,8 @@ def measure(options):
     files = sorted(options.uci.glob("*.npz")) if options.uci else []
     if not files:
         raise Skipped("give --uci, a folder of NPZ files; see --help")
-    with serial_blas as threads:
-        models = (
-            tk.NTKClassifier(),
-            RandomForestClassifier(500, n_jobs=threads, random_state=0),
-        )
+    forest = RandomForestClassifier(500, n_jobs=allowed_threads(), random_state=0)
+    models = tk.NTKClassifier(), forest
     models[0].fit(np.random.default_rng(0).random((600, 3)), np.arange(600) % 2)  # Compile first.
     by_set = np.array([_scores_on_set(file, models) for file in files])
     accuracy, log_loss, duration = by_set.mean(axis=0).T

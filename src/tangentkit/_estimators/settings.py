@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import numbers
-import os
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
+from tangentkit._base.blas import limit_jobs
 from tangentkit._base.errors import InputError, listing
 from tangentkit._base.validation import (
     as_choice,
@@ -60,12 +58,7 @@ class Settings:
         return state
 
     def limit_threads(self) -> AbstractContextManager[Any]:
-        """Our own thread pools take their size from BLAS, so limiting it limits everything."""
-        if self.n_jobs is None:
-            return nullcontext()
-        cores = os.cpu_count() or 1
-        threads = self.n_jobs if self.n_jobs > 0 else cores + 1 + self.n_jobs
-        return threadpool_limits(min(max(threads, 1), cores), user_api="blas")
+        return limit_jobs(self.n_jobs)
 
 
 def parameters_from_state(state: dict[str, Any]) -> dict[str, Any]:

@@ -11,9 +11,10 @@ from numpy.typing import DTypeLike
 from scipy.sparse.linalg import LinearOperator
 
 from tangentkit._base.arrays import Array, column_units
+from tangentkit._base.blas import allowed_threads
 from tangentkit._base.memory import format_bytes
 from tangentkit._base.progress import estimated_task
-from tangentkit._base.threads import serial_blas, thread_pool
+from tangentkit._base.threads import thread_pool
 from tangentkit._base.validation import as_real_array
 from tangentkit._kernels import tiles
 from tangentkit._kernels.products import multiply_both_sides
@@ -63,9 +64,9 @@ class OperatorCosts:
         """Return the largest tile size and a number of threads that the budget allows."""
         require_budget(max_bytes, self.least_bytes, "the smallest tiles")
         room, size = max_bytes - self.vector_bytes, self._largest
-        with serial_blas as threads:
-            while size > _SMALLEST_TILE and threads * self.scratch_bytes(size) > room:
-                size = max(size // 2, _SMALLEST_TILE)
+        threads = allowed_threads()
+        while size > _SMALLEST_TILE and threads * self.scratch_bytes(size) > room:
+            size = max(size // 2, _SMALLEST_TILE)
         return size, min(threads, int(room // self.scratch_bytes(size)))
 
 

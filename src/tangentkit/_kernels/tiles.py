@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import numpy as np
 
 from tangentkit._base.arrays import Array, spans
+from tangentkit._base.blas import allowed_threads
 from tangentkit._base.errors import InputError
 from tangentkit._base.progress import estimated_task
-from tangentkit._base.threads import serial_blas, thread_pool
+from tangentkit._base.threads import thread_pool
 from tangentkit._kernels.jit import compiled
 
 if TYPE_CHECKING:
@@ -53,8 +54,7 @@ def run_jobs(
 
 def balanced_tile_size(n: int, m: int, largest: int) -> int:
     """Return a size that leaves no thread idle, and their scratch tiles a small share of n × m."""
-    with serial_blas as threads:
-        size = math.isqrt(n * m // (_TILES_PER_THREAD * threads))
+    size = math.isqrt(n * m // (_TILES_PER_THREAD * allowed_threads()))
     return min(max(size, _EFFICIENT_SIZE), largest)
 
 

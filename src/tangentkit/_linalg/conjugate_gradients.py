@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tangentkit._base.arrays import Array
-from tangentkit._base.threads import serial_blas
+from tangentkit._base.blas import serial_blas
 
 Map: TypeAlias = Callable[[Array], Array]
 
@@ -85,7 +85,7 @@ class Solve:
 
     def receive(self, product: Array) -> None:
         if self._running.any():
-            with serial_blas:  # Its threads would spin on into the next product.
+            with serial_blas():  # Its threads would spin on into the next product.
                 self._step(product)
         else:
             self._check(product)

@@ -5,8 +5,8 @@ from scipy.linalg import lapack, qr, solve_triangular
 from scipy.linalg.blas import dtrsv
 
 from tangentkit._base.arrays import Array, spans
+from tangentkit._base.blas import safe_threads
 from tangentkit._base.memory import require_memory
-from tangentkit._base.threads import safe_threads
 from tangentkit._linalg.rounding import DOUBLE, SINGLE
 
 # A factor whose inverse has a larger trace than this may rest on a pivot that is only rounding.

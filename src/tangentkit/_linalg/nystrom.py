@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import blas, eigh, lapack
 
 from tangentkit._base.arrays import Array
-from tangentkit._base.threads import safe_threads
+from tangentkit._base.blas import safe_threads
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._linalg.rounding import DOUBLE
 

@@ -12,7 +12,8 @@ import numpy as np
 from scipy.linalg import get_blas_funcs, lapack, lu_factor, lu_solve
 
 from tangentkit._base.arrays import Array, column_units, spans
-from tangentkit._base.threads import parallel_map, serial_blas
+from tangentkit._base.blas import serial_blas
+from tangentkit._base.threads import parallel_map
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._linalg.backend import Backend
 
@@ -71,7 +72,7 @@ class Preconditioner:
         def subtract(rows: slice) -> None:
             scaled[rows] -= units * (factor[rows] @ along)
 
-        with serial_blas:
+        with serial_blas():
             parts = parallel_map(lambda rows: narrow[rows].T @ factor[rows], self._blocks)
             total = np.sum(parts, axis=0, dtype=np.float64).T
             along = lu_solve(self._core, total, check_finite=False).astype(factor.dtype)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import eigh, get_lapack_funcs
 
 from tangentkit._base.arrays import Array, column_units, spans
-from tangentkit._base.threads import safe_threads
+from tangentkit._base.blas import safe_threads
 from tangentkit._linalg.inverse import SUSPECT_TRACE, PseudoInverse
 
 _BLOCK = 256

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import eigh, lapack
 
 from tangentkit._base.arrays import Array
+from tangentkit._base.blas import safe_threads
 from tangentkit._base.memory import require_memory
 
 DOUBLE = float(np.finfo(np.float64).eps)
@@ -26,10 +27,12 @@ def without_noise(matrix: Array, epsilon: float) -> Array:
     floor = 4 * min(epsilon, SINGLE) * math.sqrt(n)
     shifted = matrix * scales * scales[:, None]
     shifted.flat[:: n + 1] -= floor
-    if not lapack.dpotrf(shifted.T, lower=True, overwrite_a=True)[1]:
-        return matrix
+    with safe_threads(n):
+        if not lapack.dpotrf(shifted.T, lower=True, overwrite_a=True)[1]:
+            return matrix
     del shifted
     values, vectors = eigh((matrix * scales * scales[:, None]).T, overwrite_a=True)
     real = values > max(floor, -2 * values[0])
     factor = vectors[:, real] * np.sqrt(values[real]) * lengths[:, None]
-    return np.asarray(factor @ factor.T)
+    with safe_threads(n):
+        return np.asarray(factor @ factor.T)

@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from tangentkit._base.arrays import Array, spans
+from tangentkit._base.blas import safe_threads
 from tangentkit._base.threads import Mapper
 from tangentkit._models.dense_layers import DenseLayer
 
@@ -66,7 +67,8 @@ class FirstLayer:
         n, n_features = self._features.shape
         self.dual = n < 2 * n_features
         if self.dual:
-            self.rows = self.columns = self._features @ self._features.T
+            with safe_threads(n):
+                self.rows = self.columns = self._features @ self._features.T
             self.state = np.zeros_like(self.signals)
         else:
             self.rows, self.columns = self._features, np.ascontiguousarray(self._features.T)

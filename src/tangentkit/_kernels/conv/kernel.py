@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tangentkit._base.arrays import Array
+from tangentkit._base.blas import allowed_threads
 from tangentkit._base.memory import require_memory
-from tangentkit._base.threads import serial_blas
 from tangentkit._kernels.conv.lanes import LANES
 from tangentkit._kernels.conv.operations import block_shape
 from tangentkit._kernels.conv.program import Program, program_of
@@ -45,12 +45,12 @@ class ConvKernel(Kernel):
     def _samples(self, X: ArrayLike, name: str) -> Array:
         samples = super()._samples(X, name)
         images = samples.reshape(len(samples), *sample_shape(self.plan, samples.shape[1:], name))
-        with serial_blas as threads:
-            require_memory(
-                threads * self._working_bytes(images),
-                f"This kernel of {images.shape[1]} × {images.shape[2]} images on {threads} threads",
-                "Use smaller images, fewer threads, or a stride in place of the first AvgPool.",
-            )
+        threads = allowed_threads()
+        require_memory(
+            threads * self._working_bytes(images),
+            f"This kernel of {images.shape[1]} × {images.shape[2]} images on {threads} threads",
+            "Use smaller images, fewer threads, or a stride in place of the first AvgPool.",
+        )
         return images
 
     def _largest_tile(self, X: Array) -> int:
