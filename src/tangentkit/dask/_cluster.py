@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
-from distributed import Client, Future, KilledWorker, wait
+from distributed import Client, Future, KilledWorker, rejoin, secede, wait
 
 from tangentkit._base.errors import InputError, warn
 from tangentkit.dask._worker import Parcel, answer
@@ -45,6 +45,22 @@ def connected(client: Client | str) -> Iterator[Client]:
     finally:
         with suppress(*_LOSSES):
             own.close(timeout=_ANSWER)
+
+
+@contextmanager
+def _seceded() -> Iterator[None]:
+    """Inside a task, lend its thread's slot to the calls that it waits for."""
+    try:
+        secede()
+    except (ValueError, KeyError):  # This is no task, or it has seceded already.
+        seceded = False
+    else:
+        seceded = True
+    try:
+        yield
+    finally:
+        if seceded:
+            rejoin()
 
 
 class Cluster:
@@ -86,6 +102,7 @@ class Cluster:
     def argument(self, worker: str, value: Any, size: int) -> object:
         return Parcel(value) if size <= _INLINE_BYTES else self.send(worker, value)
 
+    @_seceded()
     def run(self, calls: Mapping[str, Call]) -> dict[str, Any]:
         """Run each worker's call there. Lost workers are left out of the results."""
         self.workers()

@@ -14,13 +14,13 @@ from distributed import get_worker
 
 import tangentkit
 from tangentkit._base.arrays import Array, spans
-from tangentkit._base.errors import InputError, collected_warnings
+from tangentkit._base.errors import collected_warnings
 from tangentkit._base.memory import free_bytes
 from tangentkit._base.threads import thread_pool
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._kernels.products import multiply_both_sides
 from tangentkit._kernels.store import TileStore
-from tangentkit._kernels.tiles import overflow
+from tangentkit._kernels.tiles import RowOverflowError
 
 # A panel is the kernel between two blocks of rows. Z's blocks are numbered after those of X.
 Panel: TypeAlias = tuple[int, int]
@@ -102,10 +102,8 @@ class Share:
         try:
             other = None if down == across else self.rows[across]
             entries = self.kernel(self.rows[down], other, self.dtype)
-        except InputError as error:
-            if "overflows" in str(error):  # Its row number counts from the start of the block.
-                raise overflow(self.dtype) from None
-            raise
+        except RowOverflowError as error:  # Its row number counts from the start of the block.
+            raise error.at(None) from None
         if self.store is not None:
             self.store.save(*place, entries)
         return entries
