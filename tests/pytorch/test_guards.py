@@ -6,9 +6,10 @@ import sys
 import numpy as np
 import pytest
 import torch
-from pytorch.zoo import Net, assert_close, by_backward_passes, case, mean_block, mlp, pair
+from pytorch.zoo import Net, assert_close, by_backward_passes, by_row, case, mean_block, mlp, pair
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from tangentkit.torch import wrap
 
@@ -70,6 +71,9 @@ REFUSED = [
     (lambda: nn.Linear(4, 1), r"samples of X, which have shape \(5,\)"),
     (lambda: nn.Embedding(4, 1), "ids must be integers"),
     (closure, "lambda"),
+    (pair(lambda m, x: m.b(checkpoint(m.a, x.requires_grad_(), use_reentrant=True))), "reentrant"),
+    (pair(lambda m, x: torch.vmap(m.b)(x) * random.random()), "is random"),
+    (pair(lambda m, x: torch.vmap(m.b)(x).cumsum(0)), "other rows"),
 ]
 
 
@@ -93,6 +97,22 @@ def test_a_module_and_its_input_are_left_alone():
     network.predict(rows)
     assert state_of(module) == before
     assert torch.equal(rows, rows_before)
+
+
+def test_a_foreign_parameter_is_found_on_any_row():
+    foreign = nn.Parameter(torch.ones(2))
+    module = by_row(lambda m, x: m.b(x) * (foreign if x[0] == X[4, 0] else 1))()
+    with pytest.raises(ValueError, match="does not own"):
+        wrap(module).ntk()(X)
+
+
+def test_rows_are_compared_strictly_even_if_the_module_refuses_made_up_ones():
+    def run(m, x):
+        assert torch.isin(x, X).all()
+        return m.b(x - 1e-3 * x.mean(0))
+
+    with pytest.raises(ValueError, match="other rows"):
+        wrap(pair(run)()).ntk()(X)
 
 
 def test_rows_are_compared_even_if_there_is_one():

@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from pytorch.zoo import ZOO, assert_close, by_backward_passes, case, mean_block
+from pytorch.zoo import ZOO, assert_close, by_backward_passes, by_row, case, mean_block
 from torch import nn
 
 from tangentkit.torch import wrap
@@ -33,6 +33,31 @@ def test_common_modules_need_no_fallback(name, monkeypatch):
     network = wrap(module)
     assert_close(network.ntk_tensor(X), by_backward_passes(module, X))
     assert Gradients(network, X.numpy(), structured=True)._taps
+
+
+def test_every_batch_is_checked_for_other_uses_of_a_weight():
+    module, X = case("slope on a branch")
+    network = wrap(module)
+    network.ntk()(X[:1])
+    assert_close(network.ntk_tensor(X), by_backward_passes(module, X))
+
+
+def by_cond(m, x):
+    return torch.cond(torch.tensor(True), lambda x: m.b(x), lambda x: -m.b(x), (x,))
+
+
+def test_the_weights_inside_torch_cond_count():
+    module, X = case("unused", 2)
+    expected = by_backward_passes(module, X)
+    module.run = by_cond
+    assert_close(wrap(module).ntk_tensor(X), expected)
+
+
+def test_torch_cond_on_a_later_row_alone_is_refused():
+    module, X = case("unused")
+    module.run = by_row(lambda m, x: by_cond(m, x) if x[0] == X[4, 0] else m.b(x))().run
+    with pytest.raises(ValueError, match="cond operator on some rows"):
+        wrap(module).ntk()(X)
 
 
 @pytest.mark.parametrize("name", ["mlp", "cnn", "gru"])

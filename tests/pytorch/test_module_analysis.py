@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from pytorch.zoo import by_backward_passes, case
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -85,13 +86,24 @@ def test_training_is_plain_gradient_descent_on_a_copy(name):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("name", MIDDLES)
-def test_the_safe_rate_is_that_of_the_kernel_between_all_outputs(name, dtype, monkeypatch):
-    if name != "custom backward":  # The others must get there without forming the kernel.
-        monkeypatch.setattr(_training, "_MOST_FORMED_ROWS", 0)
+@pytest.mark.parametrize("formed_rows", [0, 12])
+def test_the_safe_rate_is_that_of_all_outputs(name, dtype, formed_rows, monkeypatch):
+    monkeypatch.setattr(_training, "_MOST_FORMED_ROWS", formed_rows)
     network = wrap(seeded(lambda: Tokens(MIDDLES[name]()), dtype))
     stacked = network.ntk_tensor(IDS).swapaxes(1, 2).reshape(12, 12)
     limit = 2 / np.linalg.eigvalsh(stacked)[-1]
     assert tk.analyze(network, IDS).max_learning_rate == pytest.approx(limit, rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["checkpointed whole", "slope on some rows", "func.grad"])
+def test_modules_that_use_autograd_themselves_train_and_have_a_safe_rate(name):
+    module, X = case(name)
+    tensor = by_backward_passes(module, X)
+    y, size = rows(*tensor.shape[1:3]), len(X) * tensor.shape[2]
+    limit = 2 / np.linalg.eigvalsh(tensor.swapaxes(1, 2).reshape(size, size))[-1]
+    assert tk.analyze(wrap(module), X).max_learning_rate == pytest.approx(limit)
+    run = wrap(module).train(X, y, learning_rate=limit / 4, steps=range(3))
+    assert_allclose(run.mse, descend(module, X, y, limit / 4, 3)[0], rtol=1e-10)
 
 
 def test_a_small_budget_trains_in_batches_to_the_same_result():

@@ -1,6 +1,9 @@
 """The monitor in a user's own training loop."""
 
+import subprocess
+import sys
 from copy import deepcopy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -55,6 +58,51 @@ def test_training_is_the_same_to_the_last_bit():
         return [*module.state_dict().values(), torch.get_rng_state()]
 
     assert all(map(torch.equal, train(False), train(True)))
+
+
+@pytest.mark.parametrize("compiled", ["module", "layer", "forward", "in place", "step"])
+def test_compiled_code_is_neither_run_nor_recompiled(compiled):
+    graphs, calls = [], []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return lambda *inputs: (calls.append(graph), graph(*inputs))[1]
+
+    class Model(nn.Sequential):
+        def forward(self, x):
+            return self[2](self[1](self[0](x)))
+
+    torch.compiler.reset()
+    module, expected = Model(*mlp()), Monitor(mlp(), X, SIGNS).result()
+    if compiled == "module":
+        module = torch.compile(module, backend=backend)
+    elif compiled == "layer":
+        module[0] = torch.compile(module[0], backend=backend)
+    elif compiled == "forward":
+        Model.forward = torch.compile(Model.forward, backend=backend)
+    else:
+        module.compile(backend=backend)
+    module(X)
+    monitor = Monitor(module, X, SIGNS)
+    record = monitor.record
+    if compiled == "step":
+        record = torch.compile(lambda: monitor.record(), backend=backend)
+    record()
+    assert (len(graphs), len(calls)) == (1, 1)
+    module(X)
+    assert (len(graphs), len(calls)) == (1, 2)
+    assert monitor.result().alignment == pytest.approx([expected.alignment[0]] * 2)
+
+
+@pytest.mark.skipif(not torch.distributed.is_available(), reason="needs torch.distributed")
+def test_one_process_of_a_distributed_job_can_monitor_it(tmp_path):
+    command = [sys.executable, Path(__file__).with_name("distributed_job.py"), tmp_path / "store"]
+    ranks = [subprocess.Popen([*command, rank]) for rank in "01"]
+    try:
+        assert [rank.wait(120) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
 
 
 @pytest.mark.parametrize("tracked", [True, False])

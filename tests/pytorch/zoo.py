@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn import functional as F
 from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint
@@ -113,7 +114,7 @@ def tied_layers():
 
 
 def listed():
-    module = pair(lambda m, x: m.b(x @ m.again[0]))()
+    module = pair(lambda m, x: m.b(x @ m.again[0] * (x[:, :1] < 0)))()
     module.again = [module.a.weight]
     return module
 
@@ -121,6 +122,39 @@ def listed():
 def slope_in_x(m, x):
     x = x.requires_grad_()
     return torch.autograd.grad(m.b(m.a(x).tanh()).sum(), x, create_graph=True)[0]
+
+
+def inside(residual):
+    """A physics-informed network, whose rows with x₀ > 0 are on the boundary and need no slope."""
+
+    def run(m, x):
+        def u(x):
+            return m.b(m.a(x).tanh())
+
+        return torch.where(x[:, :1] > 0, u(x), residual(u, x))
+
+    return pair(run)
+
+
+def slope(u, x):
+    x = x if x.requires_grad else x.detach().requires_grad_()
+    return torch.autograd.grad(u(x).sum(), x, create_graph=True)[0][:, :2]
+
+
+def dual_slope(u, x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(u(forward_ad.make_dual(x, torch.ones_like(x)))).tangent
+
+
+def adapted(m, x):
+    """One step of gradient descent inside forward, as in meta-learning."""
+    (step,) = torch.autograd.grad(m.b(m.a(x)).square().sum(), m.a.weight, create_graph=True)
+    return m.b(F.linear(x, m.a.weight - 0.1 * step))
+
+
+def shared_layer():
+    layer = nn.Linear(5, 5)
+    return nn.Sequential(layer, nn.Tanh(), layer)
 
 
 def remembering(m, x):
@@ -182,6 +216,36 @@ ZOO = {
     "custom function": (pair(lambda m, x: m.b(Cube.apply(m.a(x)))), ROWS),
     "checkpointed": (pair(lambda m, x: m.b(checkpoint(m.a, x, use_reentrant=False).sin())), ROWS),
     "slope in x": (pair(slope_in_x), ROWS),
+    "slope on some rows": (inside(slope), ROWS),
+    "curvature": (inside(lambda u, x: slope(lambda z: slope(u, z), x)), ROWS),
+    "forward mode": (inside(dual_slope), ROWS),
+    "func.grad": (inside(lambda u, x: torch.func.grad(lambda z: u(z).sum())(x)[:, :2]), ROWS),
+    "func.jvp": (inside(lambda u, x: torch.func.jvp(u, (x,), (x.cos(),))[1]), ROWS),
+    "func.jacrev": (inside(lambda u, x: torch.vmap(torch.func.jacrev(u))(x)[:, :, 0]), ROWS),
+    "func.hessian": (inside(lambda u, x: torch.vmap(torch.func.hessian(u))(x)[..., 0, 1]), ROWS),
+    "func.vmap": (inside(lambda u, x: torch.vmap(u)(2 * x)), ROWS),
+    "slope in a hidden layer": (
+        pair(lambda m, x: (x[:, :1] < 0) * slope(lambda h: m.b(h).tanh(), m.a(x)) + m.b(x)),
+        ROWS,
+    ),
+    "slope on a branch": (
+        by_row(lambda m, x: m.b(x) if x[0] > 0 else slope(lambda z: m.b(z).sin(), x[None])[0]),
+        ROWS,
+    ),
+    "slope in a weight": (by_row(adapted), ROWS),
+    "weight as input": (pair(lambda m, x: m.b(x @ m.a(m.a.weight))), ROWS),
+    "weight's data": (pair(lambda m, x: m.b(m.a(x) @ m.a.weight.data)), ROWS),
+    "shared layer": (shared_layer, ROWS),
+    "checkpointed whole": (
+        lambda: Net(lambda m, x: checkpoint(m.net, x, use_reentrant=False), net=mlp()),
+        ROWS,
+    ),
+    "checkpointed on a branch": (
+        by_row(
+            lambda m, x: m.b(m.a(x) if x[0] > 0 else checkpoint(m.a, x.sin(), use_reentrant=False))
+        ),
+        ROWS,
+    ),
     "squeezed": (pair(lambda m, x: m.b(m.a(x).squeeze()).log_softmax(1)), ROWS),
     "branching": (by_row(lambda m, x: m.b(m.a(x) if x[0] > 0 else x)), ROWS),
     "outside on a branch": (
@@ -199,6 +263,7 @@ def case(name, n=6):
         return module, torch.randint(7, (n, 4))
     X = torch.randn(n, *shape, dtype=torch.float64)
     X.view(n, -1)[:2, 0] = torch.tensor([1.0, -1.0])  # One row for each branch.
+    X.view(n, -1)[-1, 0] = 1.0  # Neither the first row nor the last shows the other branch.
     return module, X
 
 

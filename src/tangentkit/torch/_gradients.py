@@ -169,8 +169,10 @@ class Gradients:
                 Listener(self._tapped),
                 partial(self._network._forward, x[i : i + 1]),
             )
-            output = self._heard(listener, forward) if self._taps else forward()
-            used_parameters(output, own)  # Another row may take another branch.
+            # Each row may take a branch that the rows examined at first did not.
+            with self._network._checking_operators():
+                output = self._heard(listener, forward) if self._taps else forward()
+            used_parameters(output, own)
             inputs.append(listener.inputs)
             variables = [*listener.probes, *self._others.values()]
             for j in range(k):

@@ -264,7 +264,8 @@ def _watching(
     """Call `note` with each layer's output as it finishes, or with its inputs `before` it runs."""
 
     def hook(where: str, layer: nn.Module, *values: Any) -> None:
-        note(where, layer, values[-1])
+        if not torch.compiler.is_compiling():  # As it is in the branches of torch.cond.
+            note(where, layer, values[-1])
 
     with ExitStack() as hooks:
         for name, layer in module.named_modules():

@@ -113,7 +113,8 @@ class Monitor:
     def __repr__(self) -> str:
         return f"Monitor({len(self._rows.X):,} rows, last measured at step {self._steps[-1]:,})"
 
-    @torch.compiler.disable  # It may be called from a compiled training step.
+    # It may be called from a compiled training step.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def record(self, step: int | None = None) -> None:
         """Count one optimiser step, or give their total as `step`, and measure if that is due.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from tangentkit._base.validation import as_positive
 from tangentkit._models.network import Network
 from tangentkit._models.training import Trainer
 from tangentkit.torch._calling import Calling, require_finite
+from tangentkit.torch._eager import FirstOrderOnly, NeedsCompilerError
 from tangentkit.torch._guards import examine
 from tangentkit.torch._kernel import TorchKernel
 from tangentkit.torch._samples import as_numpy, batching_hint, read, read_samples
@@ -75,8 +76,11 @@ class TorchNetwork(Network):
     that it was last given. An output with several axes is flattened.
     """
 
+    # A network pickled without this has not been checked for operators that need the compiler.
+    _eager = False
+
     def __init__(self, module: nn.Module, max_bytes: float | None = None) -> None:
-        self._module, self._max_bytes = module, max_bytes
+        self._module, self._max_bytes, self._eager = module, max_bytes, True
         self._callings: dict[tuple[Any, ...], Calling] = {}
         self._taps: dict[tuple[Any, ...], list[Tap]] = {}
         self._output_shape: tuple[int, ...] = ()
@@ -133,9 +137,12 @@ class TorchNetwork(Network):
             full_precision(self._device),
             without_cudnn() if recurrent else nullcontext(),
             # Copies share their code with the user's module, and so its limit on recompiling.
-            torch.compiler.set_stance("force_eager"),
+            torch.compiler.set_stance("force_eager" if self._eager else "default"),
         ):
             yield
+
+    def _checking_operators(self) -> AbstractContextManager[Any]:
+        return FirstOrderOnly() if self._eager else nullcontext()
 
     def _budget(self) -> float:
         if self._max_bytes is not None:
@@ -178,8 +185,12 @@ class TorchNetwork(Network):
         if key in self._callings:
             return self._callings[key]
         rows = samples if len(samples) else np.zeros((1, *samples.shape[1:]), samples.dtype)
-        with self._running(), kept_attributes(self._module):
-            calling = examine(self._module, rows, name, Calling(self._device, self._dtype))
+        try:
+            with self._running(), kept_attributes(self._module), self._checking_operators():
+                calling = examine(self._module, rows, name, Calling(self._device, self._dtype))
+        except NeedsCompilerError:
+            self._eager = False
+            return self._calling(samples, name)
         if len(samples):
             self._callings[key] = calling
         return calling

@@ -71,7 +71,7 @@ def tensors_in(value: Any, depth: int = 4) -> Iterator[Tensor]:
 @contextmanager
 def kept_attributes(module: nn.Module) -> Iterator[None]:
     """Undo what forward assigns to its layers: under `vmap`, such tensors are of no later use."""
-    tables = [
+    tables: list[Any] = [
         table
         for layer in module.modules()
         for table in (vars(layer), layer._parameters, layer._buffers)
