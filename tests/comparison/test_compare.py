@@ -82,3 +82,17 @@ def test_any_kind_of_model_is_ranked_shown_and_drawn():
 def test_bad_input_is_explained(models, y, message):
     with pytest.raises((ValueError, TypeError), match=message):
         tk.compare(models, X, y)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e-160, 1e153])
+def test_rows_whose_kernel_is_out_of_range_are_refused(scale):
+    with pytest.raises(ValueError, match="The kernel (under|over)flows"):
+        tk.compare([tk.MLP()], scale * X, X[:, 0])
+
+
+def test_a_deeply_nested_list_is_refused_as_any_other_model():
+    nested = []
+    for _ in range(20_000):
+        nested = [nested]
+    with pytest.raises(TypeError, match="must be"):
+        tk.compare([nested], X, Y)

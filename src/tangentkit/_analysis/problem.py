@@ -25,6 +25,7 @@ from tangentkit._base.validation import (
     column_names,
     require_column_order,
     require_sample_shape,
+    shown,
 )
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._linalg.gram import Gram
@@ -89,7 +90,7 @@ class Problem:
                 hint = " Pass a PyTorch module through tangentkit.torch.wrap first."
             raise TypeError(
                 "model must be an Architecture such as tk.MLP(), a Network or a Kernel, "
-                f"but is {model!r:.60}.{hint}"
+                f"but is {shown(model)}.{hint}"
             )
         self.model, self.max_bytes = model, max_bytes
         self.kernel = model if isinstance(model, Kernel) else model.ntk()

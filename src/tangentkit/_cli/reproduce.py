@@ -14,7 +14,7 @@ from tangentkit._cli.terminal import say, say_path
 
 @click.command(context_settings={"show_default": True})
 @click.argument("claims", nargs=-1, metavar="[CLAIM]...")
-@click.option("--quick", is_flag=True, help="Fewer and smaller trials: about three minutes.")
+@click.option("--quick", is_flag=True, help="Fewer and smaller trials: about four minutes.")
 @click.option(
     "--data",
     type=EXISTING_FILE,

@@ -97,6 +97,7 @@ def rank(
             seen = rows.X if factor == 1 else np.multiply(rows.X, factor, dtype=np.float64)
             own = Problem(model, seen)
             known = replace(rows, matrix=_matrix(own, own.X))
+            own.require_range(np.diagonal(known.matrix))
             measures = _score(own, known, places, labels, request) | _train(known, loss)
             standings.append(Standing(name=name, model=model, **measures))
             advance(1)

@@ -5,7 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from tangentkit._base.errors import InputError
-from tangentkit._base.validation import as_list
+from tangentkit._base.validation import as_list, shown
 from tangentkit._models.presets import MLP, ConvNet, TwoLayer
 
 _EXAMPLE = "[tk.TwoLayer(), tk.MLP()]"
@@ -14,7 +14,7 @@ _MOST_MODELS = 10_000
 
 def name_models(models: Any) -> dict[str, Any]:
     if isinstance(models, str) or not isinstance(models, Iterable):
-        raise TypeError(f"models must be a list such as {_EXAMPLE} or a dict, not {models!r:.60}.")
+        raise TypeError(f"models must be a list such as {_EXAMPLE} or a dict, not {shown(models)}.")
     listed = as_list(models, "models", _MOST_MODELS)
     pairs = models.items() if isinstance(models, Mapping) else ((brief(m), m) for m in listed)
     if named := told_apart((str(name), model) for name, model in pairs):
@@ -36,7 +36,7 @@ def told_apart(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 def brief(model: Any) -> str:
     """Return the repr, but for a preset only its depth and what differs from the defaults."""
     if not isinstance(model, TwoLayer | MLP | ConvNet):
-        return repr(model)
+        return shown(model) if isinstance(model, list | tuple | dict) else repr(model)
     parts = [
         f"{field.name}={value:.3g}" if isinstance(value, float) else f"{field.name}={value!r}"
         for field in fields(model)

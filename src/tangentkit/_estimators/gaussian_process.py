@@ -7,6 +7,7 @@ from sklearn.gaussian_process import kernels
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
+from tangentkit._base.validation import shown
 from tangentkit._kernels.kernel import Kernel
 
 
@@ -25,7 +26,7 @@ class GaussianProcessKernel(kernels.Kernel):  # type: ignore[misc]
     def __init__(self, kernel: Kernel) -> None:
         if not isinstance(kernel, Kernel):
             raise TypeError(
-                f"kernel must be a tangentkit kernel, such as model.ntk(), but is {kernel!r:.80}."
+                f"kernel must be a tangentkit kernel, such as model.ntk(), but is {shown(kernel)}."
             )
         self.kernel = kernel
 

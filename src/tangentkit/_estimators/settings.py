@@ -14,6 +14,7 @@ from tangentkit._base.validation import (
     as_float_dtype,
     as_generator,
     as_positive,
+    shown,
 )
 from tangentkit._estimators.solvers import Nystrom, Solver, as_solver
 from tangentkit._models.architecture import Architecture
@@ -98,7 +99,7 @@ def _as_model(model: Any) -> Architecture | None:
     if model is None or isinstance(model, Architecture):
         return model
     raise TypeError(
-        f"model must be None or an architecture, such as tk.MLP(), but is {model!r:.80}. "
+        f"model must be None or an architecture, such as tk.MLP(), but is {shown(model)}. "
         "For a real network or a bare kernel, use tk.analyze(model, X).predict."
     )
 
@@ -115,7 +116,7 @@ def _as_preprocess(preprocess: Any) -> str | None:
     if preprocess is None or (isinstance(preprocess, str) and preprocess == "auto"):
         return preprocess
     raise InputError(
-        f"preprocess must be 'auto' or None, but is {preprocess!r:.80}. "
+        f"preprocess must be 'auto' or None, but is {shown(preprocess)}. "
         "Put a transformer of your own before the estimator in a Pipeline."
     )
 

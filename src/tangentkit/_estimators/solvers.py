@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, ClassVar
 
-from tangentkit._base.validation import as_choice, as_count
+from tangentkit._base.validation import as_choice, as_count, shown
 from tangentkit._linalg.backend import Backend
 
 
@@ -119,7 +119,7 @@ def as_solver(solver: Any) -> Solver | None:
     if not isinstance(solver, str):
         raise TypeError(
             "solver must be a name, such as 'cg', or a solver object, such as "
-            f"tk.Nystrom(centres=500) or Distributed(client), but is {solver!r:.80}."
+            f"tk.Nystrom(centres=500) or Distributed(client), but is {shown(solver)}."
         )
     name = as_choice(solver, "solver", ("auto", *_NAMED))
     return None if name == "auto" else _NAMED[name]()
@@ -127,4 +127,4 @@ def as_solver(solver: Any) -> Solver | None:
 
 def _require_folder_name(store: Any) -> None:
     if not (store is None or isinstance(store, str | os.PathLike)):
-        raise TypeError(f"store must be the path of a folder or None, but is {store!r:.80}.")
+        raise TypeError(f"store must be the path of a folder or None, but is {shown(store)}.")

@@ -40,7 +40,7 @@ def as_folder(store: object) -> Path:
         raise TypeError(f"store must be the path of a folder, but got {store!r}.")
     if not os.fspath(store):
         raise InputError("store is empty. Give the path of a folder.")
-    return Path(store).expanduser().absolute()
+    return Path(os.path.expanduser(store)).absolute()  # noqa: PTH111  Path raises on an unknown user.
 
 
 class TileStore:

@@ -7,7 +7,14 @@ from typing import Any, Literal
 
 from tangentkit._base.errors import InputError, listing, warn
 from tangentkit._base.files import require_outputs
-from tangentkit._base.validation import as_choice, as_count, as_flag, as_generator, as_positive
+from tangentkit._base.validation import (
+    as_choice,
+    as_count,
+    as_flag,
+    as_generator,
+    as_positive,
+    shown,
+)
 from tangentkit._data.dataset import dataset_in_memory
 from tangentkit._models.architecture import Architecture
 from tangentkit._models.network import Network
@@ -56,7 +63,7 @@ def report(
     if not isinstance(model, Architecture | Network):
         raise TypeError(
             "model must be an Architecture such as tk.MLP(), or a Network, but is "
-            f"{model!r:.60}. Pass a PyTorch module through tangentkit.torch.wrap first."
+            f"{shown(model)}. Pass a PyTorch module through tangentkit.torch.wrap first."
         )
     rate = None if learning_rate is None else as_positive(learning_rate, "learning_rate")
     steps = None if steps is None else as_count(steps, "steps")

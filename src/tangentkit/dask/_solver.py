@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.memory import require_memory
-from tangentkit._base.validation import as_choice, as_count, as_float_dtype, as_positive
+from tangentkit._base.validation import as_choice, as_count, as_float_dtype, as_positive, shown
 from tangentkit._estimators.solvers import Solver, unpickle_solver
 from tangentkit._kernels.kernel import Kernel, filled_by
 from tangentkit._kernels.store import Folder, TileStore, as_folder
@@ -59,7 +59,7 @@ class Distributed(Solver):
         ):
             raise TypeError(
                 "client must be a blocking distributed.Client or a scheduler's address, but is "
-                f"{self.client!r:.80}. For a cluster object, pass cluster.get_client()."
+                f"{shown(self.client)}. For a cluster object, pass cluster.get_client()."
             )
         as_choice(self.method, "method", ("cg", "exact", "auto"))
         as_positive(self.patience, "patience")
@@ -191,5 +191,5 @@ def _read(
     kernel: Kernel, X: ArrayLike, Z: ArrayLike | None, dtype: DTypeLike
 ) -> tuple[Array, Array | None, np.dtype[Any]]:
     if not isinstance(kernel, Kernel):
-        raise TypeError(f"kernel must be a Kernel, such as model.ntk(), but is {kernel!r:.80}.")
+        raise TypeError(f"kernel must be a Kernel, such as model.ntk(), but is {shown(kernel)}.")
     return *kernel._pair(X, Z), as_float_dtype(dtype)
