@@ -96,8 +96,9 @@ def rank(
             factor = gain(model)  # Token ids must stay whole numbers.
             seen = rows.X if factor == 1 else np.multiply(rows.X, factor, dtype=np.float64)
             own = Problem(model, seen)
-            known = replace(rows, matrix=_matrix(own, own.X))
-            own.require_range(np.diagonal(known.matrix))
+            matrix = _matrix(own, own.X)
+            own.require_range(np.diagonal(matrix))
+            known = replace(rows, matrix=matrix)
             measures = _score(own, known, places, labels, request) | _train(known, loss)
             standings.append(Standing(name=name, model=model, **measures))
             advance(1)

@@ -15,7 +15,7 @@ class Sequential(Architecture, Block):
     """A stack of layers from `tangentkit.layers`, applied in order.
 
     The last `Dense` or `Conv` is the readout. A stack with no infinite-width limit is refused.
-    So is one of over a million layers, or with `Residual`s nested more than 100 deep.
+    So is one of over a million layers, or with branches nested more than 100 deep.
 
     Parameters
     ----------
