@@ -86,7 +86,7 @@ def test_bad_input_is_explained(models, y, message):
 
 @pytest.mark.parametrize("scale", [1e-200, 1e-160, 1e153])
 def test_rows_whose_kernel_is_out_of_range_are_refused(scale):
-    with pytest.raises(ValueError, match="The kernel (under|over)flows"):
+    with pytest.raises(ValueError, match=r"The kernel (under|over)flows"):
         tk.compare([tk.MLP()], scale * X, X[:, 0])
 
 
