@@ -36,8 +36,8 @@ def _compare(network, X, y, steps, repeats):
 
 
 def _weights(network):
-    hidden, top = network._chains[0]
-    return hidden.weights, top.weight_scale * top.weights[0]
+    hidden, top = network._copies[0]
+    return hidden.matrix, top.weight_scale * top.matrix[0]
 
 
 def _plain_descent(weights, readout, X, y, steps):

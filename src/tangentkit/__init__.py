@@ -21,7 +21,7 @@ _EXPORTS = {
     "DivergenceWarning": "_base.errors",
     "Exact": "_estimators.solvers",
     "Flow": "_analysis.forecast",
-    "FlowRun": "_models.runs",
+    "FlowRun": "_training.runs",
     "Forecast": "_analysis.forecast",
     "GaussianProcessKernel": "_estimators.gaussian_process",
     "Kernel": "_kernels.kernel",
@@ -38,6 +38,7 @@ _EXPORTS = {
     "Prediction": "_analysis.prediction",
     "PredictionInterval": "_estimators.intervals",
     "Regime": "_analysis.regime",
+    "Samples": "_base.samples",
     "Sequential": "_models.sequential",
     "Spectrum": "_analysis.spectrum",
     "StoreWarning": "_base.errors",
@@ -46,7 +47,7 @@ _EXPORTS = {
     "Terms": "_analysis.theory",
     "Theory": "_analysis.theory",
     "TopEigenvalues": "_analysis.spectrum",
-    "TrainingRun": "_models.runs",
+    "TrainingRun": "_training.runs",
     "TwoLayer": "_models.presets",
     "analyze": "_analysis.analysis",
     "compare": "_comparison.compare",
@@ -90,6 +91,7 @@ if TYPE_CHECKING:
     from tangentkit._base.errors import LearningRateWarning as LearningRateWarning
     from tangentkit._base.errors import StoreWarning as StoreWarning
     from tangentkit._base.errors import TangentkitWarning as TangentkitWarning
+    from tangentkit._base.samples import Samples as Samples
     from tangentkit._comparison.compare import compare as compare
     from tangentkit._comparison.result import Comparison as Comparison
     from tangentkit._comparison.result import Standing as Standing
@@ -110,12 +112,12 @@ if TYPE_CHECKING:
     from tangentkit._models.presets import MLP as MLP
     from tangentkit._models.presets import ConvNet as ConvNet
     from tangentkit._models.presets import TwoLayer as TwoLayer
-    from tangentkit._models.runs import FlowRun as FlowRun
-    from tangentkit._models.runs import TrainingRun as TrainingRun
     from tangentkit._models.sequential import Sequential as Sequential
     from tangentkit._report.api import report as report
     from tangentkit._storage.saving import load as load
     from tangentkit._storage.saving import save as save
+    from tangentkit._training.runs import FlowRun as FlowRun
+    from tangentkit._training.runs import TrainingRun as TrainingRun
 else:
 
     def __getattr__(name: str) -> object:

@@ -32,7 +32,7 @@ def test_each_measure_follows_its_definition(labels):
     first, last = network.ntk()(X), run.network.ntk()(X)
     centring = np.eye(len(X)) - 1 / len(X)
     centred = centring @ labels.reshape(len(X), -1)
-    weights = np.concatenate([layer.weights.ravel() for layer in network._chains[0]])
+    weights = np.concatenate([layer.matrix.ravel() for layer in network._copies[0]])
 
     assert (result.steps[0], result.steps[-1]) == (0, 30)
     assert result.loss == pytest.approx(run.mse)

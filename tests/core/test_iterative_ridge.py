@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_limits
 
 import tangentkit as tk
+from tangentkit._kernels.fused.relu import ReluKernel
 from tangentkit._kernels.operator import KernelOperator
-from tangentkit._kernels.relu import ReluKernel
-from tangentkit._linalg.backend import Backend
 from tangentkit._linalg.conjugate_gradients import conjugate_gradients
-from tangentkit._linalg.iterative_ridge import solve_iteratively
+from tangentkit._solvers.backend import Backend
+from tangentkit._solvers.iterative_ridge import solve_iteratively
 
 KERNEL = tk.MLP(hidden_layers=2).ntk()
 
@@ -181,13 +181,13 @@ def test_an_interrupted_solve_resumes_without_recomputing(tmp_path, monkeypatch)
             raise KeyboardInterrupt
         return counted(operator, vectors)
 
-    monkeypatch.setattr("tangentkit._linalg.backend._PATIENCE", 0)
+    monkeypatch.setattr("tangentkit._solvers.backend._PATIENCE", 0)
     monkeypatch.setattr(KernelOperator, "_matmat", interrupted)
     with pytest.raises(KeyboardInterrupt):
         solve(*data, store=tmp_path)
     products.clear()
     monkeypatch.setattr(KernelOperator, "_matmat", counted)
-    monkeypatch.setattr(ReluKernel, "_fill", lambda *_: pytest.fail("a tile was recomputed"))
+    monkeypatch.setattr(ReluKernel, "_block", lambda *_: pytest.fail("a tile was recomputed"))
     resumed = solve(*data, store=tmp_path)
     assert len(products) < whole.iterations / 2
     np.testing.assert_allclose(resumed.coefficients, whole.coefficients, atol=1e-7)

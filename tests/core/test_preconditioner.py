@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import tangentkit as tk
-from tangentkit._linalg.backend import Backend
 from tangentkit._linalg.conjugate_gradients import conjugate_gradients
-from tangentkit._linalg.preconditioner import nystrom
+from tangentkit._solvers.backend import Backend
+from tangentkit._solvers.preconditioner import nystrom
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from scipy.linalg import eigh, lstsq
 
 import tangentkit as tk
 from tangentkit._estimators.core import nystrom
-from tangentkit._linalg.nystrom import NystromRidge
+from tangentkit._solvers.nystrom import NystromRidge
 
 MODEL = tk.MLP(bias_std=0.5)
 rng = np.random.default_rng(0)

@@ -84,7 +84,7 @@ def test_biased_unit_rows_need_no_recursion_for_each_entry(dtype, tolerance, mon
     X = (X / np.linalg.norm(X, axis=1, keepdims=True)).astype(dtype)
     kernel = tk.MLP(hidden_layers=10, bias_std=0.3, frozen_layers=1).ntk()
     expected = np.vstack([kernel(rows, X) for rows in np.split(X, 4)])
-    monkeypatch.delattr("tangentkit._kernels.relu.recurse")
+    monkeypatch.delattr("tangentkit._kernels.fused.relu.recurse")
     assert np.abs(kernel(X, dtype=dtype) - expected).max() <= tolerance * expected.max()
 
 

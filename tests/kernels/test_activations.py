@@ -6,23 +6,26 @@ from functools import partial
 import numba
 import numpy as np
 import pytest
+from kernels.engines import LIBRARIES
 from scipy.special import erf, expit, ndtr
 
+import tangentkit as tk
 from tangentkit._base.errors import InputError, TangentkitWarning
-from tangentkit._kernels.duals import dual_of, mean_square
-from tangentkit._kernels.duals.elementary import arctan_of_ratio, decay
-from tangentkit._plan.functions import slope_of, value_of
-from tangentkit._plan.steps import Activation
+from tangentkit._kernels.fused.duals import dual_of
+from tangentkit._kernels.fused.duals.elementary import arctan_of_ratio, decay
+from tangentkit._layers.state import GaussianPair
+from tangentkit._models.presets import ACTIVATIONS
+from tangentkit.layers import Abs, Elementwise, Erf, Gelu, LeakyRelu, Relu, Silu, Sin, Tanh
 
 CORRELATIONS = (-1, -0.9999, -0.4, 0.01, 0.8, 1 - 1e-6, 1)
 TOLERANCES = {
-    Activation("relu"): 1e-11,
-    Activation("relu", slope=0.2): 1e-11,
-    Activation("relu", slope=-1.0): 1e-11,
-    Activation("erf"): 1e-9,
-    Activation("gelu"): 1e-9,
-    Activation("tanh"): 1e-6,
-    Activation("silu"): 1e-6,
+    Relu(): 1e-11,
+    LeakyRelu(0.2): 1e-11,
+    Abs(): 1e-11,
+    Erf(): 1e-9,
+    Gelu(): 1e-9,
+    Tanh(): 1e-6,
+    Silu(): 1e-6,
 }
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(12)
 
@@ -51,17 +54,25 @@ def expectation(f, q, r, rho):
 def transformed(activation, q, r, correlations=CORRELATIONS):
     ones = np.ones(len(correlations))
     covariance, tangent = math.sqrt(q * r) * np.array(correlations, float), 2 * ones
+    pair = covariance.copy(), q * ones, r * ones
     dual_of(activation).transform(q * ones, r * ones, covariance, tangent)
+    agreement = 1e-7 if isinstance(activation, Elementwise) else 1e-9
+    for library in LIBRARIES:  # The layer's own rule gives the same.
+        plain = activation._expectations(GaussianPair(*map(library.asarray, pair)))
+        for found, fused in zip(plain, (covariance, tangent / 2), strict=True):
+            assert np.abs(np.asarray(found) - fused).max() <= agreement * np.abs(fused).max()
     return covariance, tangent / 2
 
 
 def assert_matches_quadrature(activation, q, r, tolerance):
-    for found, of in zip(transformed(activation, q, r), (value_of, slope_of), strict=True):
-        expected = [expectation(partial(of, activation), q, r, rho) for rho in CORRELATIONS]
+    for found, of in zip(
+        transformed(activation, q, r), (activation._function, activation._derivative), strict=True
+    ):
+        expected = [expectation(of, q, r, rho) for rho in CORRELATIONS]
         assert np.abs(found - expected).max() <= tolerance * np.abs(expected).max()
 
 
-@pytest.mark.parametrize("activation", TOLERANCES, ids=lambda a: f"{a.kind}{a.slope or ''}")
+@pytest.mark.parametrize("activation", TOLERANCES, ids=repr)
 @pytest.mark.parametrize(("q", "r"), [(1e-12, 1e-9), (0.7, 2.0), (30, 0.01), (1e6, 3e6), (1e9, 1)])
 def test_duals_match_quadrature(activation, q, r):
     assert_matches_quadrature(activation, q, r, TOLERANCES[activation])
@@ -69,7 +80,7 @@ def test_duals_match_quadrature(activation, q, r):
 
 @pytest.mark.parametrize(("q", "r"), [(1e-12, 1e-9), (0.7, 2.0), (6, 5)])
 def test_sine_matches_quadrature(q, r):
-    assert_matches_quadrature(Activation("sin"), q, r, 1e-11)
+    assert_matches_quadrature(Sin(), q, r, 1e-11)
 
 
 @pytest.mark.parametrize(
@@ -77,19 +88,21 @@ def test_sine_matches_quadrature(q, r):
     [("erf", 4 / math.pi), ("gelu", 0.25), ("sin", 1), ("tanh", 1), ("silu", 0.25)],
 )
 def test_zero_variance(kind, slope):
-    dual = dual_of(Activation(kind))
-    assert dual.variance(np.zeros((2, 1))).tolist() == [[0], [0]]
-    assert transformed(Activation(kind), 0, 0, (1,))[1] == pytest.approx([slope], rel=1e-6)
+    assert transformed(ACTIVATIONS[kind], 0, 0, (1,))[0].tolist() == [0]
+    assert transformed(ACTIVATIONS[kind], 0, 0, (1,))[1] == pytest.approx([slope], rel=1e-6)
 
 
 def test_sine_of_a_wide_input():
-    values, slopes = transformed(Activation("sin"), 1e6, 1e6, (-1, 0.5, 1))
+    values, slopes = transformed(Sin(), 1e6, 1e6, (-1, 0.5, 1))
     assert (values.tolist(), slopes.tolist()) == ([-0.5, 0, 0.5], [0.5, 0, 0.5])
 
 
-def test_mean_square():
-    assert mean_square(Activation("relu")) == 0.5
-    assert mean_square(Activation("erf")) == pytest.approx(2 / math.pi * math.asin(2 / 3), 1e-14)
+@pytest.mark.parametrize(
+    ("name", "mean_square"), [("relu", 0.5), ("erf", 2 / math.pi * math.asin(2 / 3))]
+)
+def test_an_mlp_divides_by_the_mean_square(name, mean_square):
+    top = tk.MLP(hidden_layers=1, activation=name)._layers()[-1]
+    assert top.weight_std**-2 == pytest.approx(mean_square, 1e-14)
 
 
 def test_elementary_functions_keep_their_digits():
@@ -109,22 +122,22 @@ def test_elementary_functions_keep_their_digits():
 def test_own_functions_match_quadrature(function, derivative, q, r):
     if q == 0 and function in (np.cos, np.square):
         q = 0.01  # They and their slopes vanish, which leaves no scale for the error.
-    assert_matches_quadrature(Activation("custom", 0.0, function, derivative), q, r, 1e-6)
+    assert_matches_quadrature(Elementwise(function, derivative), q, r, 1e-6)
 
 
 @pytest.mark.parametrize(("kind", "function"), [("erf", erf), ("gelu", lambda x: x * ndtr(x))])
 def test_own_functions_match_closed_forms(kind, function):
-    own = transformed(Activation("custom", function=function), 1.5, 3)
-    np.testing.assert_allclose(own, transformed(Activation(kind), 1.5, 3), atol=1e-8)
+    own = transformed(Elementwise(function), 1.5, 3)
+    np.testing.assert_allclose(own, transformed(ACTIVATIONS[kind], 1.5, 3), atol=1e-8)
 
 
 @pytest.mark.parametrize(
     ("function", "known", "q"),
-    [(np.abs, Activation("relu", -1.0), 1), (np.tanh, Activation("tanh"), 60)],
+    [(np.abs, Abs(), 1), (np.tanh, Tanh(), 60)],
 )
 def test_a_warning_bounds_the_error(function, known, q):
     with pytest.warns(TangentkitWarning, match="accurate to") as caught:
-        own = transformed(Activation("custom", function=function), q, q)
+        own = transformed(Elementwise(function), q, q)
     bound = max(float(str(w.message).split("accurate to ")[1].split(",")[0]) for w in caught)
     for found, expected in zip(own, transformed(known, q, q), strict=True):
         assert np.abs(found - expected).max() <= bound * expected.max()
@@ -136,9 +149,9 @@ def test_a_warning_bounds_the_error(function, known, q):
     [
         (np.tanh, 1e6, "could be wrong by"),
         (np.sin, 1e4, "could be wrong by"),
-        (np.log, 1, "must be finite"),
+        (lambda x: np.log(x + 5), 1, "must be finite"),
     ],
 )
 def test_unusable_functions_are_refused(function, q, message):
     with pytest.raises(InputError, match=message):
-        transformed(Activation("custom", function=function), q, q)
+        transformed(Elementwise(function), q, q)

@@ -8,7 +8,7 @@ from importlib import import_module, invalidate_caches
 import numba
 import pytest
 
-from tangentkit._kernels import code_cache
+from tangentkit._kernels.fused import code_cache
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="uses POSIX permissions")
 
@@ -17,7 +17,7 @@ SOURCES = {
     "constants": "FACTOR = 2\n",
     "helper": """
 from sample.constants import FACTOR
-from tangentkit._kernels.jit import inlined
+from tangentkit._kernels.fused.jit import inlined
 
 @inlined
 def scale(x):
@@ -25,7 +25,7 @@ def scale(x):
 """,
     "loops": """
 from sample.helper import scale
-from tangentkit._kernels.jit import compiled
+from tangentkit._kernels.fused.jit import compiled
 
 @compiled
 def loop(x):

@@ -13,8 +13,8 @@ from threadpoolctl import threadpool_limits
 import tangentkit as tk
 from tangentkit._base import memory
 from tangentkit._base.threads import stop_if_abandoned, thread_pool
-from tangentkit._kernels.conv import kernel as conv_kernel
-from tangentkit._kernels.conv import program
+from tangentkit._kernels.fused.conv import kernel as conv_kernel
+from tangentkit._kernels.fused.conv import program
 
 REFERENCE = json.loads((Path(__file__).parents[1] / "data" / "layer_kernels.json").read_text())
 CASES = [case for case in REFERENCE["cases"] if case["inputs"] == "conv"]

@@ -5,71 +5,86 @@ import pickle
 import mpmath as mp
 import numpy as np
 import pytest
+from kernels.engines import LIBRARIES, general
 
 from tangentkit._base.errors import InputError
-from tangentkit._kernels.choice import kernel_of
-from tangentkit._kernels.relu import ReluKernel
-from tangentkit._plan.steps import Activation, Affine, Normalise, Skip
+from tangentkit._kernels.fused.choice import kernel_of
+from tangentkit._kernels.fused.relu import ReluKernel
+from tangentkit._layers.activations import Activation
+from tangentkit._layers.dense import Affine, PaperDense
+from tangentkit.layers import (
+    Abs,
+    Dense,
+    Elementwise,
+    Erf,
+    Gelu,
+    LayerNorm,
+    LeakyRelu,
+    Relu,
+    Residual,
+    Silu,
+    Sin,
+    Tanh,
+)
 
-DENSE, BARE = Affine(weight_scale=1.3, bias_scale=0.2), Affine(weight_scale=0.9)
-FROZEN = Affine(bias_scale=0.4, trainable=False, divided=False)
-RELU, LEAKY, ABS = (Activation("relu", slope) for slope in (0.0, 0.2, -1.0))
-ERF = Activation("erf")
+DENSE, BARE = Dense(1.3, 0.2), Dense(0.9)
+FROZEN = PaperDense(bias_std=0.4, _trainable=False, _divided=False)
+RELU, LEAKY, ABS, ERF = Relu(), LeakyRelu(0.2), Abs(), Erf()
 RECTIFIED = {
     "relu": (DENSE, RELU, BARE, RELU, DENSE),
     "linear": (DENSE, BARE),
     "abs": (BARE, ABS, BARE, ABS, DENSE),
-    "frozen": (FROZEN, LEAKY, DENSE, Normalise(), RELU, BARE),
-    "nested": (BARE, Skip((RELU, DENSE, Skip((LEAKY, BARE)))), Normalise(), ABS, DENSE),
-    "no weights": (Affine(weight_scale=0.0, bias_scale=0.5), RELU, DENSE),
+    "frozen": (FROZEN, LEAKY, DENSE, LayerNorm(), RELU, BARE),
+    "nested": (BARE, Residual(RELU, DENSE, Residual(LEAKY, BARE)), LayerNorm(), ABS, DENSE),
+    "no weights": (Dense(0.0, 0.5), RELU, DENSE),
 }
 KNOWN = RECTIFIED | {
-    "erf": (FROZEN, ERF, DENSE, Skip((ERF, BARE, Normalise(), LEAKY, DENSE)), ERF, BARE),
-    "small start": (Affine(init_std=0.1, bias_scale=0.3), RELU, DENSE),
+    "erf": (FROZEN, ERF, DENSE, Residual(ERF, BARE, LayerNorm(), LEAKY, DENSE), ERF, BARE),
+    "small start": (PaperDense(_init_std=0.1, bias_std=0.3), RELU, DENSE),
 }
 SMOOTH = {
-    kind: (DENSE, Activation(kind), DENSE, Activation(kind), DENSE, RELU, BARE)
-    for kind in ("gelu", "sin", "tanh", "silu")
+    layer._saved_name: (DENSE, layer, DENSE, layer, DENSE, RELU, BARE)
+    for layer in (Gelu(), Sin(), Tanh(), Silu())
 }
 ALL = KNOWN | SMOOTH
 
 
-def naive_dual(step, q, r, c):
-    if step.kind == "erf":
+def naive_dual(layer, q, r, c):
+    if layer == ERF:
         product = (1 + 2 * q) * (1 + 2 * r)
         return 2 / mp.pi * mp.asin(2 * c / mp.sqrt(product)), 4 / mp.pi / mp.sqrt(
             product - 4 * c**2
         )
     sine = mp.sqrt(max(q * r - c**2, 0))
-    opening, bend = mp.pi - mp.atan2(sine, c), (1 - mp.mpf(step.slope)) ** 2 / (2 * mp.pi)
-    return step.slope * c + bend * (sine + opening * c), step.slope + bend * opening
+    opening, bend = mp.pi - mp.atan2(sine, c), (1 - mp.mpf(layer._slope)) ** 2 / (2 * mp.pi)
+    return layer._slope * c + bend * (sine + opening * c), layer._slope + bend * opening
 
 
-def naive_steps(plan, state):
-    for step in plan:
+def naive_steps(layers, state):
+    for layer in layers:
         q, r, c, t = state
-        if isinstance(step, Affine):
-            gain, bias = mp.mpf(step.weight_scale) ** 2, mp.mpf(step.bias_scale) ** 2
-            carried = gain * mp.mpf(step.init_std) ** 2
-            own = step.trainable * (gain * c + bias)
+        if isinstance(layer, Affine):
+            gain, bias = mp.mpf(layer.weight_std) ** 2, mp.mpf(layer.bias_std) ** 2
+            carried = gain * mp.mpf(layer._init_std) ** 2
+            own = layer._trainable * (gain * c + bias)
             state = [*(carried * x + bias for x in (q, r, c)), carried * t + own]
-        elif isinstance(step, Activation):
-            value, slope = naive_dual(step, q, r, c)
-            state = [naive_dual(step, q, q, q)[0], naive_dual(step, r, r, r)[0], value, t * slope]
-        elif isinstance(step, Normalise):
+        elif isinstance(layer, Activation):
+            value, slope = naive_dual(layer, q, r, c)
+            state = [naive_dual(layer, q, q, q)[0], naive_dual(layer, r, r, r)[0], value, t * slope]
+        elif isinstance(layer, LayerNorm):
             a, b = q + 1e-12, r + 1e-12
             state = [q / a, r / b, c / mp.sqrt(a * b), t / mp.sqrt(a * b)]
-        elif isinstance(step, Skip):
-            state = [x + y for x, y in zip(state, naive_steps(step.branch, state), strict=True)]
+        elif isinstance(layer, Residual):
+            state = [x + y for x, y in zip(state, naive_steps(layer.layers, state), strict=True)]
     return state
 
 
-def naive(plan, X, tangent):
-    fan_in = 1 if FROZEN in plan else X.shape[1]
+def naive(layers, X, tangent):
+    fan_in = 1 if FROZEN in layers else X.shape[1]
 
     def entry(x, z):
         products = [mp.fdot(u.tolist(), v.tolist()) / fan_in for u, v in ((x, x), (z, z), (x, z))]
-        return float(naive_steps(plan, [*products, 0])[3 if tangent else 2])
+        return float(naive_steps(layers, [*products, 0])[3 if tangent else 2])
 
     with mp.workdps(50):
         return np.array([[entry(x, z) for z in X] for x in X])
@@ -83,17 +98,24 @@ def assert_close(found, expected, tolerance):
     assert np.abs(found - expected).max() <= tolerance * np.abs(expected).max()
 
 
+def assert_every_engine_matches(layers, X, tangent, tolerance):
+    expected = naive(layers, X, tangent)
+    for library in LIBRARIES:
+        assert_close(general(layers, X, X, library)[tangent], expected, tolerance)
+    assert_close(kernel_of(layers, tangent, "")(X), expected, tolerance)
+
+
 @pytest.mark.parametrize("name", KNOWN)
 @pytest.mark.parametrize("tangent", [True, False])
 def test_kernels_match_the_naive_recursion(name, tangent):
     X = np.vstack([rows(4), np.zeros(5), -rows(1), 3 * rows(1)])
-    assert_close(kernel_of(KNOWN[name], tangent, name)(X), naive(KNOWN[name], X, tangent), 1e-12)
+    assert_every_engine_matches(KNOWN[name], X, tangent, 1e-12)
 
 
 @pytest.mark.parametrize("name", RECTIFIED)
 def test_near_duplicates_keep_their_digits(name):
     X = rows(1) + rows(5) * np.array([0, 1e-12, 1e-9, 1e-7, 1e-4])[:, None]
-    assert_close(kernel_of(KNOWN[name], True, name)(X), naive(KNOWN[name], X, True), 1e-13)
+    assert_every_engine_matches(KNOWN[name], X, True, 1e-13)
 
 
 @pytest.mark.parametrize("name", ALL)
@@ -119,7 +141,7 @@ def test_many_strips_and_none(name):
 def test_an_own_function_matches_the_built_in_one():
     own, known = (
         kernel_of((DENSE, activation, DENSE, activation, BARE), True, "")(rows(100))
-        for activation in (Activation("custom", function=np.tanh), Activation("tanh"))
+        for activation in (Elementwise(np.tanh), Tanh())
     )
     assert_close(own, known, 1e-6)
 

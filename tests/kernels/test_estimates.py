@@ -7,7 +7,7 @@ import pytest
 
 import tangentkit as tk
 from tangentkit._base import progress
-from tangentkit._kernels.conv import kernel as conv_kernel
+from tangentkit._kernels.fused.conv import kernel as conv_kernel
 
 
 def test_long_work_is_announced_early_and_seldom(monkeypatch, caplog):

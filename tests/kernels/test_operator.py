@@ -9,8 +9,8 @@ from kernels.references import KERNELS, gaussian
 from scipy.sparse.linalg import eigsh
 from threadpoolctl import threadpool_limits
 
+from tangentkit._kernels.fused.relu import ReluKernel
 from tangentkit._kernels.operator import KernelOperator, require_budget
-from tangentkit._kernels.relu import ReluKernel
 
 KERNEL = KERNELS[1]
 
@@ -42,13 +42,13 @@ def test_any_number_of_vectors_of_any_size(n, columns, dtype, digits):
 @pytest.mark.usefixtures("small_tiles")
 def test_many_long_rows_get_larger_tiles(monkeypatch):
     X = gaussian(256, 256)
-    expected, fill, shapes = KERNEL(X).sum(axis=1), ReluKernel._fill, set()
+    expected, fill, shapes = KERNEL(X).sum(axis=1), ReluKernel._block, set()
 
-    def watched(kernel, left, right, tile):
-        shapes.add(tile.shape)
-        fill(kernel, left, right, tile)
+    def watched(kernel, left, right, dtype):
+        shapes.add((len(left[0]), len(right[0])))
+        return fill(kernel, left, right, dtype)
 
-    monkeypatch.setattr(ReluKernel, "_fill", watched)
+    monkeypatch.setattr(ReluKernel, "_block", watched)
     operator = KernelOperator(KERNEL, X, None, 1e8, "float32")
     np.testing.assert_allclose(operator @ np.ones(256), expected, rtol=1e-5)
     assert shapes == {(32, 32)}
@@ -56,16 +56,15 @@ def test_many_long_rows_get_larger_tiles(monkeypatch):
 
 @pytest.mark.usefixtures("small_tiles")
 def test_an_interrupted_product_spoils_no_later_one(monkeypatch):
-    X, fill, calls = gaussian(70, 4), ReluKernel._fill, iter(range(1000))
+    X, fill, calls = gaussian(70, 4), ReluKernel._block, iter(range(1000))
 
-    def failing(kernel, left, right, tile):
-        tile[:] = np.nan
+    def failing(kernel, left, right, dtype):
         if next(calls) == 7:
             raise KeyboardInterrupt
-        fill(kernel, left, right, tile)
+        return fill(kernel, left, right, dtype)
 
     expected, operator = KERNEL(X).sum(axis=1), KERNEL.operator(X)
-    monkeypatch.setattr(ReluKernel, "_fill", failing)
+    monkeypatch.setattr(ReluKernel, "_block", failing)
     with pytest.raises(KeyboardInterrupt):
         operator @ np.ones(70)
     np.testing.assert_allclose(operator @ np.ones(70), expected)
@@ -90,7 +89,7 @@ def test_one_operator_serves_several_threads():
 def test_tiles_that_fit_are_computed_once(monkeypatch):
     operator, ones = KERNEL.operator(gaussian(70, 4)), np.ones(70)
     first = operator @ ones
-    monkeypatch.setattr(ReluKernel, "_fill", lambda *_: pytest.fail("a tile was recomputed"))
+    monkeypatch.setattr(ReluKernel, "_block", lambda *_: pytest.fail("a tile was recomputed"))
     np.testing.assert_array_equal(operator @ ones, first)
 
 
@@ -131,5 +130,5 @@ def test_a_budget_that_holds_the_triangle_is_not_spent_on_scratch(monkeypatch):
     operator = KERNEL.operator(X, max_bytes=10e6)  # The triangle is 4 MB, and the rows are 6 MB.
     expected = KERNEL(X) @ vector
     operator @ vector
-    monkeypatch.setattr(ReluKernel, "_fill", lambda *_: pytest.fail("A tile was recomputed."))
+    monkeypatch.setattr(ReluKernel, "_block", lambda *_: pytest.fail("A tile was recomputed."))
     np.testing.assert_allclose(operator @ vector, expected)

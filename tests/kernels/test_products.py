@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tangentkit._kernels.products import multiply_both_sides
+from tangentkit._kernels.fused.products import multiply_both_sides
 
 
 @pytest.mark.parametrize(("dtype", "counts"), [("float64", (1, 2, 10, 26)), ("float32", (9, 25))])

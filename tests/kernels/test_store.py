@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose
 
 import tangentkit as tk
 from tangentkit._base.arrays import spans
+from tangentkit._kernels import blocks
 from tangentkit._kernels import store as store_module
-from tangentkit._kernels import tiles
-from tangentkit._kernels.relu import ReluKernel
+from tangentkit._kernels.fused.relu import ReluKernel
 from tangentkit._kernels.store import TileStore
 
 KERNEL, FLOAT = tk.MLP().ntk(), np.dtype(float)
@@ -24,14 +24,14 @@ X = np.random.default_rng(0).normal(size=(150, 4))
 @pytest.fixture
 def filled(monkeypatch):
     """Use small tiles, and list each one that is worked out."""
-    shapes, fill = [], ReluKernel._fill
+    shapes, fill = [], ReluKernel._block
 
-    def counted(self, left, right, tile):
-        shapes.append(tile.shape)
-        fill(self, left, right, tile)
+    def counted(self, left, right, dtype):
+        shapes.append((len(left[0]), len(right[0])))
+        return fill(self, left, right, dtype)
 
-    monkeypatch.setattr(tiles, "TILE_SIZE", 50)
-    monkeypatch.setattr(ReluKernel, "_fill", counted)
+    monkeypatch.setattr(blocks, "TILE_SIZE", 50)
+    monkeypatch.setattr(ReluKernel, "_block", counted)
     return shapes
 
 
@@ -45,7 +45,7 @@ def test_only_missing_tiles_are_worked_out_again(tmp_path, filled, monkeypatch, 
     assert len(filled) == 1
     # Other threads or another budget cut the matrix differently.
     for size in (17, 80):
-        monkeypatch.setattr(tiles, "TILE_SIZE", size)
+        monkeypatch.setattr(blocks, "TILE_SIZE", size)
         assert np.array_equal(KERNEL(X, Z, store=tmp_path), expected)
     operator = KERNEL.operator(X, Z, 2e5, store=tmp_path)
     assert_allclose(operator @ np.ones(expected.shape[1]), expected.sum(axis=1))

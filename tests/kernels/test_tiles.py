@@ -9,8 +9,8 @@ from kernels.references import KERNELS, error, gaussian
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from tangentkit._base import memory
+from tangentkit._kernels import blocks, tiles
 from tangentkit._kernels import kernel as kernel_module
-from tangentkit._kernels import tiles
 
 each_kernel = pytest.mark.parametrize("kernel", KERNELS, ids=repr)
 
@@ -38,7 +38,7 @@ def test_tile_size_changes_nothing_and_symmetry_is_exact(kernel, offset, size, m
     X = gaussian(min(30 * size, 150), 6) + offset
     X[-1] = X[0]
     whole, diagonal = kernel(X), kernel.diag(X)
-    monkeypatch.setattr(tiles, "TILE_SIZE", size)
+    monkeypatch.setattr(blocks, "TILE_SIZE", size)
     tiled = kernel(X)
     np.testing.assert_array_equal(whole, whole.T)
     np.testing.assert_array_equal(tiled, tiled.T)

@@ -60,8 +60,8 @@ class StackTwin(Twin):
     def __init__(self, network):
         self.model = network.architecture
         self.copies = [
-            [(torch.tensor(layer.weights), torch.tensor(layer.bias)) for layer in chain]
-            for chain in network._chains
+            [(torch.tensor(layer.matrix), torch.tensor(layer.bias)) for layer in chain]
+            for chain in network._copies
         ]
         self.trained = [part.requires_grad_() for c in self.copies for pair in c for part in pair]
 

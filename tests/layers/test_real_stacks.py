@@ -6,7 +6,7 @@ from models.by_autograd import Twin, parameters, problem, safe_rate
 from numpy.testing import assert_allclose
 
 import tangentkit as tk
-from tangentkit._models import stack_kernel, stack_network
+from tangentkit._models import stack_network
 
 
 def assert_matches(network, twin, X):
@@ -16,7 +16,7 @@ def assert_matches(network, twin, X):
     assert_allclose(kernel(X), expected, atol=1e-8)
     assert_allclose(kernel(X[:1], X), expected[:1], atol=1e-8)
     assert_allclose(kernel.diag(X), np.diag(expected), atol=1e-8)
-    assert_allclose(kernel._product(X, y[:, 0]), expected @ y[:, 0], atol=1e-8)
+    assert_allclose(kernel.operator(X) @ y[:, 0], expected @ y[:, 0], atol=1e-8)
     rate, start = safe_rate(network, X), twin.parameters()
     run = network.train(X, y, learning_rate=rate, steps=range(4))
     assert_allclose(run.mse, twin.train(X, y, rate, 3), atol=1e-8)
@@ -32,17 +32,36 @@ def test_outputs_kernel_and_training_match_autograd(name, n_outputs, zero_output
     assert_matches(network, StackTwin(network), samples(network.input_shape))
 
 
-def test_a_wide_convolution_compares_pixels_and_matches_autograd():
-    network = build("strides", 40, 2)
-    assert {network.ntk()._sums_pixels(size) for size in network._sizes[:2]} == {True, False}
+@pytest.mark.parametrize("factored", [True, False])
+def test_factors_and_whole_gradients_both_match_autograd(factored, monkeypatch):
+    def choose(gradients, *_):
+        gradients.factored = set(gradients.uses) if factored else set()
+
+    monkeypatch.setattr(stack_network._StackGradients, "choose_factors", choose)
+    network = build("strides", 6, 2)
     assert_matches(network, StackTwin(network), samples(IMAGE))
 
 
 def test_working_a_row_at_a_time_changes_nothing(monkeypatch):
-    monkeypatch.setattr(stack_kernel, "_BLOCK_BYTES", 1)
-    monkeypatch.setattr(stack_network, "_BLOCK_BYTES", 1)
+    monkeypatch.setattr("tangentkit._kernels.empirical.budget._CPU_PASS_BYTES", 0)
+    monkeypatch.setattr("tangentkit._kernels.empirical.budget._CPU_TILE_BYTES", 0)
+    monkeypatch.setattr(stack_network, "_BATCH_BYTES", 1)
     network = build("strides", 6, 2, zero_output=True)
     assert_matches(network, StackTwin(network), samples(IMAGE))
+
+
+@pytest.mark.parametrize("name", ["strides", "Relu()"])
+def test_tiles_give_the_same_kernel(name, tmp_path):
+    network = build(name, 6, 2, zero_output=True)
+    X, kernel = samples(network.input_shape, 5), network.ntk()
+    assert_allclose(kernel(X, store=tmp_path), kernel(X), atol=1e-12)
+    assert_allclose(kernel.operator(X, dtype="float32") @ np.eye(5), kernel(X), atol=1e-5)
+
+
+def test_an_operator_needs_no_room_for_the_weights():
+    network, X = tk.TwoLayer().build(2000, 300, random_state=0), samples((2000,), 20)
+    product = network.ntk().operator(X, max_bytes=3e6) @ np.ones(20)
+    assert_allclose(product, network.ntk()(X).sum(axis=1))
 
 
 class SineTwin(Twin):
@@ -77,9 +96,3 @@ def test_no_rows_blank_images_and_overflow():
     assert np.isfinite(network.ntk()(blank[:2], dtype="float32")).all()
     with pytest.raises(ValueError, match="overflows at row 0"):
         network.predict(1e200 * samples(IMAGE))
-
-
-def test_factors_gathered_from_several_passes_match_autograd(monkeypatch):
-    monkeypatch.setattr(stack_network.StackNetwork, "_pass_bytes", lambda self: 2**24 + 2**23)
-    network = build("strides", 6)
-    assert_matches(network, StackTwin(network), samples(IMAGE, 5))

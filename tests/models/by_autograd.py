@@ -33,9 +33,9 @@ def parameters(network):
     return np.concatenate(
         [
             part.ravel()
-            for chain in network._chains
+            for chain in network._copies
             for layer in chain
-            for part in (layer.weights, layer.bias)
+            for part in (layer.matrix, layer.bias)
         ]
     )
 
@@ -48,8 +48,8 @@ class Twin:
     def __init__(self, network):
         self.model, self.width = network.architecture, network.width
         self.copies = [
-            [(torch.tensor(layer.weights), torch.tensor(layer.bias)) for layer in chain]
-            for chain in network._chains
+            [(torch.tensor(layer.matrix), torch.tensor(layer.bias)) for layer in chain]
+            for chain in network._copies
         ]
         if isinstance(self.model, tk.TwoLayer):
             trained = [copy[0][0] for copy in self.copies]

@@ -69,10 +69,10 @@ def test_initial_output_has_the_covariance_of_the_nngp(model):
 
 
 def test_two_layer_is_drawn_as_in_the_paper():
-    hidden, top = tk.TwoLayer(init_std=0.3).build(10, 4000, random_state=0)._chains[0]
-    assert hidden.weights.std() == pytest.approx(0.3, rel=0.02)
-    assert set(top.weights.ravel()) == {-1, 1}
-    assert abs(top.weights.mean()) < 0.05
+    hidden, top = tk.TwoLayer(init_std=0.3).build(10, 4000, random_state=0)._copies[0]
+    assert hidden.matrix.std() == pytest.approx(0.3, rel=0.02)
+    assert set(top.matrix.ravel()) == {-1, 1}
+    assert abs(top.matrix.mean()) < 0.05
 
 
 def test_a_seed_fixes_the_network():

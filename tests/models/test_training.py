@@ -10,13 +10,14 @@ from threadpoolctl import threadpool_limits
 
 import tangentkit as tk
 from tangentkit._base.errors import DivergenceWarning, LearningRateWarning
-from tangentkit._models import moving_layers, training
+from tangentkit._models import two_layer
+from tangentkit._training import descent
 
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(moving_layers, "_PRODUCTS_PER_BLOCK", 1)
-    monkeypatch.setattr(moving_layers, "_FEWEST_NEURONS", 8)
+    monkeypatch.setattr(two_layer, "_PRODUCTS_PER_BLOCK", 1)
+    monkeypatch.setattr(two_layer, "_MIN_NEURONS", 8)
 
 
 def assert_trains_like_autograd(model, n, d, k, width, n_steps):
@@ -39,7 +40,7 @@ def test_training_is_plain_gradient_descent_on_the_weights(model, n, d, k):
 @pytest.mark.parametrize(("n", "d"), [(10, 20), (130, 3), (300, 200), (400, 170)])
 @pytest.mark.parametrize("model", [MODELS[0], MODELS[5], MODELS[8]], ids=repr)
 def test_blocks_and_chunks_change_nothing(model, n, d, small_blocks, monkeypatch):
-    monkeypatch.setattr(moving_layers, "_FEWEST_NEURONS", 150)
+    monkeypatch.setattr(two_layer, "_MIN_NEURONS", 150)
     assert_trains_like_autograd(model, n, d, 2, width=403, n_steps=12 if n == 10 else 2)
 
 
@@ -119,7 +120,7 @@ def test_rows_of_zeros_train_without_moving():
 @pytest.mark.parametrize("k", [1, 4])
 @pytest.mark.parametrize("model", [tk.TwoLayer(), tk.MLP()], ids=repr)
 def test_a_rate_past_the_limit_warns_with_the_limit(model, k, most_rows, monkeypatch):
-    monkeypatch.setattr(training, "MOST_KERNEL_ROWS", most_rows)
+    monkeypatch.setattr(descent, "MAX_KERNEL_ROWS", most_rows)
     X, y = problem(600, 4, k)
     network = model.build(4, 30, k, random_state=0)
     stacked = network.ntk_tensor(X).swapaxes(1, 2).reshape(600 * k, -1)

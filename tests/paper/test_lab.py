@@ -58,7 +58,7 @@ def test_a_trial_of_other_code_is_not_reused(tmp_path):
         return int(subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path))
 
     assert [reused(), reused()] == [0, 1]
-    with (copy / "_models" / "training.py").open("a") as source:
+    with (copy / "_training" / "descent.py").open("a") as source:
         source.write("edited = True\n")
     assert reused() == 0
 

@@ -39,7 +39,7 @@ def by_hand():
     sample = runs.draw_sample(IMAGES)
     X, rng = sample.X, np.random.default_rng([0, WIDTH])
     network = tk.TwoLayer().build(input_shape=X.shape[1:], width=WIDTH, random_state=rng)
-    signs = network._chains[0][1].weights[0] / np.sqrt(WIDTH)
+    signs = network._copies[0][1].matrix[0] / np.sqrt(WIDTH)
     weights, residuals = [hidden_weights(network)], []
     for _ in range(sample.steps + 1):
         signals = X @ weights[-1].T

@@ -7,7 +7,7 @@ from pytorch.zoo import ZOO, assert_close, by_backward_passes, by_row, case, mea
 from torch import nn
 
 from tangentkit.torch import wrap
-from tangentkit.torch._gradients import Gradients
+from tangentkit.torch._gradients import ModuleGradients
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
@@ -28,11 +28,11 @@ def test_every_form_matches_one_backward_pass_per_output(name):
     "name", ["mlp", "cnn", "resnet block", "transformer", "large vocabulary", "tied head"]
 )
 def test_common_modules_need_no_fallback(name, monkeypatch):
-    monkeypatch.delattr(Gradients, "_looped")
+    monkeypatch.delattr(ModuleGradients, "_looped")
     module, X = case(name)
     network = wrap(module)
     assert_close(network.ntk_tensor(X), by_backward_passes(module, X))
-    assert Gradients(network, X.numpy(), structured=True)._taps
+    assert network._with_gradients(X.numpy(), lambda gradients: gradients.uses)
 
 
 def test_every_batch_is_checked_for_other_uses_of_a_weight():
@@ -119,8 +119,8 @@ def test_a_scripted_module():
 
 
 def test_wide_gradients_take_the_symmetric_product(monkeypatch):
-    monkeypatch.setattr("tangentkit.torch._factors._SERIAL_WORK", 0)
-    monkeypatch.setattr("tangentkit.torch._factors._THREADED_WORK", 0)
+    monkeypatch.setattr("tangentkit._kernels.empirical.factors._SERIAL_WORK", 0)
+    monkeypatch.setattr("tangentkit._kernels.empirical.factors._THREADED_WORK", 0)
     module, X = case("cnn")
     assert_close(wrap(module).ntk_tensor(X), by_backward_passes(module, X))
 

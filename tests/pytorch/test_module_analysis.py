@@ -9,7 +9,8 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import tangentkit as tk
-from tangentkit.torch import _training, wrap
+from tangentkit._training import trainer
+from tangentkit.torch import wrap
 
 
 def seeded(make, dtype=torch.float64):
@@ -88,7 +89,7 @@ def test_training_is_plain_gradient_descent_on_a_copy(name):
 @pytest.mark.parametrize("name", MIDDLES)
 @pytest.mark.parametrize("formed_rows", [0, 12])
 def test_the_safe_rate_is_that_of_all_outputs(name, dtype, formed_rows, monkeypatch):
-    monkeypatch.setattr(_training, "_MOST_FORMED_ROWS", formed_rows)
+    monkeypatch.setattr(trainer, "_MAX_FORMED_ROWS", formed_rows)
     network = wrap(seeded(lambda: Tokens(MIDDLES[name]()), dtype))
     stacked = network.ntk_tensor(IDS).swapaxes(1, 2).reshape(12, 12)
     limit = 2 / np.linalg.eigvalsh(stacked)[-1]

@@ -15,7 +15,8 @@ from tangentkit._base.errors import DivergenceWarning, InputError, warn, warn_if
 from tangentkit._base.progress import estimated_task
 from tangentkit._base.validation import as_count, as_positive
 from tangentkit._models.network import Network
-from tangentkit._models.training import BLOW_UP
+from tangentkit._training.descent import BLOW_UP
+from tangentkit._training.trainer import run
 
 _FEWEST_STEPS, _MOST_STEPS = 100, 2000
 # By default training lasts until the forecast or the real loss has fallen to this share.
@@ -147,24 +148,21 @@ def _train(
     # Training u − u(0) towards y is training u towards y + u(0).
     y = start.targets if start.network else start.targets + trainer.outputs
 
-    def mse() -> float:
-        return float(np.mean(np.square(y - trainer.outputs)))
+    losses, readings = [trainer.mse(y)], [gauge.read(network)]
+    goal, ceiling = bounds
 
-    losses, readings = [mse()], [gauge.read(network)]
-    (goal, ceiling), stops, last = bounds, set(clock.tolist()), int(clock[-1])
-    progress = estimated_task("Training", last)
-    with trainer.running(), progress as advance, np.errstate(all="ignore"):
-        for step in range(1, last + 1):
-            trainer.step(rate * (y - trainer.outputs))
-            advance(1)
-            if not (loss := mse()) <= ceiling:
-                break
-            if step in stops:
-                losses.append(loss)
-                readings.append(gauge.read(network := trainer.network()))
-                if loss <= goal and step >= _FEWEST_STEPS:
-                    break
-    baseline, diverged = baseline_mse(losses[0], start.targets), not loss <= ceiling
+    def record() -> bool:
+        nonlocal network
+        losses.append(trainer.mse(y))
+        readings.append(gauge.read(network := trainer.network()))
+        return losses[-1] <= goal and clock[len(losses) - 1] >= _FEWEST_STEPS
+
+    def has_diverged() -> bool:
+        return not trainer.mse(y) <= ceiling
+
+    stops, advance = clock[1:], trainer.descent(y, rate)
+    diverged = run(trainer, stops, advance, record, has_diverged, estimated_task) is not None
+    baseline = baseline_mse(losses[0], start.targets)
     steps = clock[: len(losses)]
     return gauge.result(steps, readings, np.array(losses), baseline, diverged), network
 

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
@@ -18,11 +19,12 @@ from tangentkit._analysis.dynamics import Dynamics
 from tangentkit._analysis.prediction import Training, stopped_early
 from tangentkit._analysis.problem import Problem
 from tangentkit._base.arrays import Array, root_mean_square
+from tangentkit._layers.dense import affine_layers
+from tangentkit._layers.inputs import is_spatial
 from tangentkit._linalg.gram import Gram
 from tangentkit._linalg.quadrature import Functions, Measure
 from tangentkit._models.architecture import Architecture
-from tangentkit._models.training import Trainer
-from tangentkit._plan.shapes import affines, is_spatial
+from tangentkit._training.trainer import Trainer
 
 _PROBE_WIDTH, _PROBE_CHANNELS = 128, 32
 # With convolutions, the work allowed for one pass through a probe, and for the sample's NNGP.
@@ -61,15 +63,15 @@ class Facts:
 
 
 def facts_of(model: Architecture) -> Facts:
-    *hidden, readout = plan = affines(model._plan())
+    *hidden, readout = dense = affine_layers(model._layers())
     return Facts(
         model=model,
         hidden_layers=len(hidden),
-        moving_layers=sum(layer.trainable for layer in hidden),
-        readout_trains=readout.trainable,
-        weight_size=plan[0].init_std,
+        moving_layers=sum(layer._trainable for layer in hidden),
+        readout_trains=readout._trainable,
+        weight_size=dense[0]._init_std,
         output_scale=getattr(model, "output_scale", 1.0),
-        spatial=is_spatial(model._plan()),
+        spatial=is_spatial(model._layers()),
     )
 
 
@@ -244,7 +246,7 @@ class _Fold:
             else stopped_early(problem.gram, stop.dynamics(problem), stop.clock)
         )
 
-    def read(self, probe: Trainer, width: int, residual: Array, nudge: float) -> list[float]:
+    def read(self, probe: Trainer[Any], width: int, residual: Array, nudge: float) -> list[float]:
         """Return the fields of a `Reading`."""
         seen, pull = ~self._unseen, np.zeros(residual.shape)
         pull[seen] = self._training(residual[seen])
@@ -266,7 +268,7 @@ class _Fold:
         return root_mean_square(self._cross @ self._training(pushes * pull * diagonal))
 
 
-def _kernel_times(probe: Trainer, pull: Array, rate: float) -> Array:
+def _kernel_times(probe: Trainer[Any], pull: Array, rate: float) -> Array:
     """Return J Jᵀ `pull`. Unlike `ntk()`, this keeps the terms that mix different outputs."""
     before = probe.outputs.copy()
     probe.step(rate * pull)

@@ -44,3 +44,8 @@ def directions(samples: Array) -> Array:
     rows /= np.where(largest > 0, largest, 1)
     rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1)
     return rows.reshape(samples.shape)
+
+
+def all_finite(array: Array) -> bool:
+    """Unlike `np.isfinite(array).all()`, this allocates nothing."""
+    return bool(np.isfinite(array.min(initial=0)) and np.isfinite(array.max(initial=0)))

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any, ClassVar
 
 from tangentkit._base.validation import as_choice, as_count, shown
-from tangentkit._linalg.backend import Backend
+from tangentkit._solvers.backend import Backend
 
 
 class Solver:

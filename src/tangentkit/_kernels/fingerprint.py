@@ -9,9 +9,10 @@ import numpy as np
 
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.errors import InputError
+from tangentkit._base.samples import Samples, arrays_of
 
 _BLOCK_ENTRIES = 2**17
-# The fields that hold a user's activation, in a plan and in an architecture.
+# The fields that hold a user's activation, in `Elementwise`.
 _FUNCTIONS = ("function", "derivative")
 
 
@@ -30,6 +31,8 @@ def _pieces(value: object) -> Iterator[str | Array]:
         # In blocks, so that an array in another order, or on disk, is never copied whole.
         for block in spans(len(rows), max(_BLOCK_ENTRIES // max(math.prod(rows.shape[1:]), 1), 1)):
             yield np.ascontiguousarray(rows[block]).reshape(-1)
+    elif isinstance(value, Samples):
+        yield from _pieces(list(arrays_of(value).items()))
     elif isinstance(value, np.generic):
         yield repr(value.item())
     elif value is None or isinstance(value, str | int | float | np.dtype):

@@ -1,8 +1,7 @@
-"""What every kernel offers, written once above three private hooks."""
+"""What every kernel offers, written once above the hooks of `BlockSource`."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,18 +12,17 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.memory import fits_in_memory, free_bytes, require_memory
+from tangentkit._base.samples import require_alike
 from tangentkit._base.validation import (
     as_float_dtype,
     as_positive,
-    as_samples,
     column_names,
     require_column_order,
-    require_sample_shape,
 )
-from tangentkit._kernels import tiles
+from tangentkit._kernels import blocks, tiles
+from tangentkit._kernels.blocks import BlockSource
 from tangentkit._kernels.store import Folder, TileStore
 from tangentkit._kernels.tiles import (
-    Batch,
     RowBlocks,
     Tiles,
     balanced_tile_size,
@@ -47,7 +45,7 @@ def filled_by(filler: Callable[..., Array]) -> Iterator[None]:
         _filler.reset(token)
 
 
-class Kernel(ABC):
+class Kernel(BlockSource):
     """A positive semi-definite kernel. Get one from `model.ntk()` or `model.nngp()`.
 
     Kernels hold no mutable state, so one may be called from several threads at once.
@@ -85,8 +83,8 @@ class Kernel(ABC):
         self, left: Array, right: Array | None, precision: np.dtype[Any], kept: TileStore | None
     ) -> Array:
         n, m = len(left), len(left if right is None else right)
-        if max(n, m) <= min(tiles.TILE_SIZE, self._largest_tile(left)):
-            return Tiles(self, left, right, precision, tiles.TILE_SIZE, True, kept).assemble()
+        if max(n, m) <= min(blocks.TILE_SIZE, self._tiling(left).max_rows):
+            return Tiles(self, left, right, precision, blocks.TILE_SIZE, True, kept).assemble()
         result_bytes = n * m * precision.itemsize
         smaller = ', dtype="float32" (half the size)' if precision == np.float64 else ""
         require_memory(
@@ -99,22 +97,22 @@ class Kernel(ABC):
             return filler(self, left, right, precision, kept)
         prepared_rows = n if right is None else n + m
         prepared_bytes = prepared_rows * prepared_row_bytes(self, left, precision)
-        keep = self._keeps_rows(left) and fits_in_memory(result_bytes + 2 * prepared_bytes)
-        size = balanced_tile_size(n, m, self._largest_tile(left))
+        keep = self._tiling(left).keep_rows and fits_in_memory(result_bytes + 2 * prepared_bytes)
+        size = balanced_tile_size(n, m, self._tiling(left).max_rows)
         return Tiles(self, left, right, precision, size, keep, kept).assemble()
 
     def diag(self, X: ArrayLike) -> Array:
         """Return the kernel of each row with itself, without forming the matrix."""
         samples = self._samples(X, "X")
         # A block of the diagonal holds no more entries than a tile.
-        size = min(self._largest_tile(samples) ** 2, tiles.TILE_SIZE)
-        blocks = RowBlocks(self, samples, "X", np.dtype(np.float64), size, keep=False)
+        size = min(self._tiling(samples).max_rows ** 2, blocks.TILE_SIZE)
+        rows = RowBlocks(self, samples, "X", np.dtype(np.float64), size, keep=False)
         diagonal = np.empty(len(samples))
 
         def write(block: int) -> None:
-            diagonal[blocks.spans[block]] = self._diagonal(blocks[block])
+            diagonal[rows.spans[block]] = self._diagonal(rows[block])
 
-        tiles.run_jobs("Kernel diagonal", write, range(len(blocks.spans)), len(blocks.spans))
+        tiles.run_jobs("Kernel diagonal", write, range(len(rows.spans)), len(rows.spans))
         return diagonal
 
     def operator(
@@ -142,42 +140,6 @@ class Kernel(ABC):
         if Z is None or Z is X:
             return left, None
         right = self._samples(Z, "Z")
-        require_sample_shape(right, "Z", left.shape[1:], "X")
+        require_alike(right, "Z", left, "X")
         require_column_order(Z, "Z", column_names(X))
         return left, right
-
-    def _samples(self, X: ArrayLike, name: str) -> Array:
-        return as_samples(X, name, allow_empty=True)
-
-    def _identity(self) -> object:
-        """Return all that the entries depend on besides the rows, for a fingerprint."""
-        return self
-
-    def _largest_tile(self, X: Array) -> int:
-        return tiles.TILE_SIZE
-
-    def _working_bytes(self, X: Array) -> int:
-        """Return the memory that a thread needs whatever the size of its tile."""
-        return 0
-
-    def _keeps_rows(self, X: Array) -> bool:
-        """Whether prepared rows are worth keeping from one tile to the next."""
-        return True
-
-    def _may_fit(self, batch: Batch, dtype: np.dtype[Any]) -> Array:
-        """Return False for each prepared row whose entries are known to overflow."""
-        # No entry exceeds the larger of its two diagonal ones, so this check covers the matrix.
-        with np.errstate(over="ignore", invalid="ignore"):
-            return self._diagonal(batch) <= float(np.finfo(dtype).max) / 2
-
-    @abstractmethod
-    def _prepare(self, X: Array, dtype: np.dtype[Any]) -> Batch:
-        """Work out what each row needs, whichever row it is paired with."""
-
-    @abstractmethod
-    def _fill(self, left: Batch, right: Batch, tile: Array) -> None:
-        """Write the kernel between two prepared batches into a contiguous `tile`."""
-
-    @abstractmethod
-    def _diagonal(self, batch: Batch) -> Array:
-        """Return the kernel of each prepared row with itself."""

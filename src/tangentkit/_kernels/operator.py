@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,13 +17,11 @@ from tangentkit._base.memory import format_bytes
 from tangentkit._base.progress import estimated_task
 from tangentkit._base.threads import thread_pool
 from tangentkit._base.validation import as_real_array
-from tangentkit._kernels import tiles
-from tangentkit._kernels.products import multiply_both_sides
+from tangentkit._kernels import blocks
+from tangentkit._kernels.blocks import BlockSource
+from tangentkit._kernels.fused.products import multiply_both_sides
 from tangentkit._kernels.store import Folder, TileStore
 from tangentkit._kernels.tiles import Position, Tiles, prepared_row_bytes
-
-if TYPE_CHECKING:
-    from tangentkit._kernels.kernel import Kernel
 
 Result = TypeVar("Result")
 
@@ -44,13 +42,13 @@ _HANDLING_TIME, _READING_TIME, _PREPARING_TIME = 1000, 16, 100
 class OperatorCosts:
     """The memory that products with `columns` vectors need, before any tile is kept."""
 
-    def __init__(self, kernel: Kernel, X: Array, n: int, dtype: np.dtype[Any], columns: int):
+    def __init__(self, kernel: BlockSource, X: Array, n: int, dtype: np.dtype[Any], columns: int):
         self.row_bytes = prepared_row_bytes(kernel, X, dtype)
         # The product itself, with room for a scaled copy of the vectors and for checking them.
         self.vector_bytes = 3 * 8 * columns * n
-        self._columns, self._working_bytes = columns, kernel._working_bytes(X)
-        longest = _longest_side() if n >= _LEAST_LARGE_TILES * _longest_side() else tiles.TILE_SIZE
-        self._largest = min(kernel._largest_tile(X), longest)
+        self._columns, self._working_bytes = columns, kernel._tiling(X).working_bytes
+        longest = _longest_side() if n >= _LEAST_LARGE_TILES * _longest_side() else blocks.TILE_SIZE
+        self._largest = min(kernel._tiling(X).max_rows, longest)
 
     @property
     def least_bytes(self) -> int:
@@ -121,7 +119,7 @@ class KernelOperator(LinearOperator):  # type: ignore[misc]
 
     def __init__(
         self,
-        kernel: Kernel,
+        kernel: BlockSource,
         X: Array,
         Z: Array | None,
         max_bytes: float,
@@ -232,7 +230,9 @@ class KernelOperator(LinearOperator):  # type: ignore[misc]
         except IndexError:
             return self._tiles.compute(position)
         try:
-            tile = self._tiles.compute(position, shelf)
+            entries = self._tiles.compute(position)
+            tile = shelf[: entries.size].reshape(entries.shape)
+            tile[:] = entries
             return self._kept.setdefault(position, tile)
         finally:  # The work was interrupted, or another caller's product got there first.
             if tile is None or self._kept.get(position) is not tile:
@@ -240,7 +240,7 @@ class KernelOperator(LinearOperator):  # type: ignore[misc]
 
 
 def _longest_side() -> int:
-    return 2 * tiles.TILE_SIZE
+    return 2 * blocks.TILE_SIZE
 
 
 def _longest_span(length: int, size: int) -> int:

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
@@ -18,10 +18,8 @@ from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, StoreError, StoreWarning, warn
 from tangentkit._base.files import atomic_writer, require_writable
 from tangentkit._base.memory import format_bytes
+from tangentkit._kernels.blocks import BlockSource
 from tangentkit._kernels.fingerprint import fingerprint
-
-if TYPE_CHECKING:
-    from tangentkit._kernels.kernel import Kernel
 
 Folder: TypeAlias = str | os.PathLike[str]
 # Top, bottom, left and right.
@@ -53,7 +51,7 @@ class TileStore:
     def __init__(
         self,
         folder: Folder,
-        kernel: Kernel,
+        kernel: BlockSource,
         X: Array,
         Z: Array | None,
         dtype: np.dtype[Any],
@@ -79,15 +77,15 @@ class TileStore:
         boxes = [list(map(int, name.groups())) for name in names if name]
         self._boxes = np.array(boxes, np.int64).reshape(-1, 4)
 
-    def load(self, rows: slice, columns: slice, out: Array | None = None) -> Array | None:
-        """Return these entries, in `out` if given, or None unless all of them are stored."""
+    def load(self, rows: slice, columns: slice) -> Array | None:
+        """Return these entries, or None unless all of them are stored."""
         box = rows.start, rows.stop, columns.start, columns.stop
         shape = rows.stop - rows.start, columns.stop - columns.start
         if self._path(box).exists():
             pieces = [(box, box, False)]
         elif not (pieces := self._cover(box)):
             return None
-        tile = np.empty(shape, self._dtype) if out is None else out
+        tile = np.empty(shape, self._dtype)
         for stored, part, transposed in pieces:
             target = tile.T[_within(part, _flip(box))] if transposed else tile[_within(part, box)]
             if not self._read(stored, part, target):

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, filterfalse, islice
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -15,20 +14,14 @@ from tangentkit._base.blas import allowed_threads
 from tangentkit._base.errors import InputError
 from tangentkit._base.progress import estimated_task
 from tangentkit._base.threads import thread_pool
-from tangentkit._kernels.jit import compiled
+from tangentkit._kernels.blocks import BlockSource, Prepared
+from tangentkit._kernels.fused.transpose import mirror_upper_triangle, write_transposed
+from tangentkit._kernels.store import TileStore
 
-if TYPE_CHECKING:
-    from tangentkit._kernels.kernel import Kernel
-    from tangentkit._kernels.store import TileStore
-
-# What a kernel works out once per row: arrays with one entry per row.
-Batch: TypeAlias = tuple[Array, ...]
 Position: TypeAlias = tuple[int, int]
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-# Large enough for the matrix product to run at full speed, small enough to stay in cache.
-TILE_SIZE = 512
 # Below this the matrix product slows down more than further threads can make up for.
 _EFFICIENT_SIZE = 256
 _TILES_PER_THREAD = 16
@@ -58,7 +51,7 @@ def balanced_tile_size(n: int, m: int, largest: int) -> int:
     return min(max(size, _EFFICIENT_SIZE), largest)
 
 
-def prepared_row_bytes(kernel: Kernel, X: Array, dtype: np.dtype[Any]) -> int:
+def prepared_row_bytes(kernel: BlockSource, X: Array, dtype: np.dtype[Any]) -> int:
     return sum(part.nbytes for part in kernel._prepare(X[:1], dtype))
 
 
@@ -90,7 +83,7 @@ class RowBlocks:
     """Samples in blocks, prepared once if `keep`, and otherwise each time that they are used."""
 
     def __init__(
-        self, kernel: Kernel, X: Array, name: str, dtype: np.dtype[Any], size: int, keep: bool
+        self, kernel: BlockSource, X: Array, name: str, dtype: np.dtype[Any], size: int, keep: bool
     ) -> None:
         self.spans = spans(len(X), size)
         self.n_rows = len(X)
@@ -99,16 +92,16 @@ class RowBlocks:
         if keep:
             self._kept = run_jobs("Preparing rows", self._prepare, self.spans, len(self.spans))
 
-    def __getitem__(self, block: int) -> Batch:
+    def __getitem__(self, block: int) -> Prepared:
         return self._prepare(self.spans[block]) if self._kept is None else self._kept[block]
 
-    def _prepare(self, rows: slice) -> Batch:
-        batch = self._kernel._prepare(self._X[rows], self._dtype)
-        fits = self._kernel._may_fit(batch, self._dtype)
+    def _prepare(self, rows: slice) -> Prepared:
+        prepared = self._kernel._prepare(self._X[rows], self._dtype)
+        fits = self._kernel._may_fit(prepared, self._dtype)
         if not fits.all():
             row = rows.start + int(np.argmin(fits))
-            raise RowOverflowError(self._dtype, self._name, row, np.array(self._X[row]))
-        return batch
+            raise RowOverflowError(self._dtype, self._name, row, self._X[row : row + 1].copy()[0])
+        return prepared
 
 
 class Tiles:
@@ -119,7 +112,7 @@ class Tiles:
 
     def __init__(
         self,
-        kernel: Kernel,
+        kernel: BlockSource,
         X: Array,
         Z: Array | None,
         dtype: np.dtype[Any],
@@ -129,7 +122,6 @@ class Tiles:
     ) -> None:
         self._store = store
         self.dtype = dtype
-        self._size = size
         self.symmetric = Z is None
         self._kernel = kernel
         self._left = RowBlocks(kernel, X, "X", dtype, size, keep)
@@ -152,59 +144,33 @@ class Tiles:
         """Whether the tile also stands for its transpose, across the diagonal."""
         return self.symmetric and position[0] != position[1]
 
-    def compute(self, position: Position, scratch: Array | None = None) -> Array:
+    def compute(self, position: Position) -> Array:
         rows, columns = self.place(position)
-        height, width = rows.stop - rows.start, columns.stop - columns.start
-        if scratch is None:
-            scratch = np.empty(height * width, self.dtype)
-        tile = scratch[: height * width].reshape(height, width)
         on_diagonal = self.symmetric and position[0] == position[1]
-        missing = self._store is None or self._store.load(rows, columns, tile) is None
-        if missing:
+        stored = None if self._store is None else self._store.load(rows, columns)
+        if (tile := stored) is None:
             left = self._left[position[0]]
-            self._kernel._fill(left, left if on_diagonal else self._right[position[1]], tile)
+            right = left if on_diagonal else self._right[position[1]]
+            tile = self._kernel._block(left, right, self.dtype)
         if on_diagonal:
-            _mirror_upper_triangle(tile)
-        if missing and self._store is not None:
+            mirror_upper_triangle(tile)
+        if stored is None and self._store is not None:
             self._store.save(rows, columns, tile)
         return tile
 
     def assemble(self) -> Array:
-        matrix = np.empty(self.shape, self.dtype)
         if len(self) == 1:
-            return self.compute((0, 0), matrix.reshape(-1)).reshape(self.shape)
-        largest = min(self._size, self.shape[0]) * min(self._size, self.shape[1])
-        per_thread = threading.local()
+            return self.compute((0, 0))
+        matrix = np.empty(self.shape, self.dtype)
 
         def write(position: Position) -> None:
-            if not hasattr(per_thread, "scratch"):
-                per_thread.scratch = np.empty(largest, self.dtype)
-            tile = self.compute(position, per_thread.scratch)
+            tile = self.compute(position)
             rows, columns = self.place(position)
             matrix[rows, columns] = tile
             if self.is_mirrored(position):
-                _write_transposed(tile, matrix, columns.start, rows.start)
+                write_transposed(tile, matrix, columns.start, rows.start)
 
         # Tiles on the diagonal cost the least, so the threads finish together if they come last.
         jobs = chain(filter(self.is_mirrored, self), filterfalse(self.is_mirrored, self))
         run_jobs("Kernel", write, jobs, len(self))
         return matrix
-
-
-@compiled
-def _mirror_upper_triangle(tile: Array) -> None:
-    for i in range(len(tile)):
-        for j in range(i):
-            tile[i, j] = tile[j, i]
-
-
-@compiled
-def _write_transposed(tile: Array, matrix: Array, top: int, left: int) -> None:
-    # A strip of rows at a time, so that the cache lines read stay cached until they are used up.
-    height, width = tile.shape
-    for start in range(0, height, 128):
-        strip = tile[start : start + 128]
-        for j in range(width):
-            target = matrix[top + j, left + start : left + start + len(strip)]
-            for i in range(len(strip)):
-                target[i] = strip[i, j]

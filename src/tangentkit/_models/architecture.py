@@ -3,32 +3,33 @@
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from tangentkit._base.memory import require_memory
 from tangentkit._base.validation import as_count, as_generator, shown
-from tangentkit._kernels.choice import kernel_of
+from tangentkit._kernels.fused.choice import kernel_of
 from tangentkit._kernels.kernel import Kernel
-from tangentkit._models.dense_network import DenseNetwork, is_relu_chain
-from tangentkit._models.layers import Frozen
+from tangentkit._layers.layer import Frozen
+from tangentkit._layers.stack import Stack
 from tangentkit._models.network import Network
-from tangentkit._models.stack_network import StackNetwork
-from tangentkit._plan.steps import Plan
+from tangentkit._models.stack_network import StackNetwork, draw_copies, weight_specs
 
 
 class Architecture(Frozen, ABC):
     """A family of networks that differ only in their width and their random initialisation."""
 
     zero_output: bool
+    _saved_name: ClassVar[str]  # As for a layer.
 
     def ntk(self) -> Kernel:
         """Return the neural tangent kernel at infinite width."""
-        return kernel_of(self._plan(), True, f"{self!r}.ntk()")
+        return kernel_of(self._layers(), True, f"{self!r}.ntk()")
 
     def nngp(self) -> Kernel:
         """Return the covariance of the initial output (of one copy, under `zero_output`)."""
-        return kernel_of(self._plan(), False, f"{self!r}.nngp()")
+        return kernel_of(self._layers(), False, f"{self!r}.nngp()")
 
     def build(
         self,
@@ -54,17 +55,20 @@ class Architecture(Frozen, ABC):
                 "input_shape must be the shape of one sample, X.shape[1:], but is "
                 f"{shown(input_shape)}."
             )
-        kind = DenseNetwork if is_relu_chain(self._plan()) else StackNetwork
-        return kind._draw(
-            self,
-            tuple(as_count(size, "Each size in input_shape") for size in sizes),
-            as_count(width, "width"),
-            as_count(n_outputs, "n_outputs"),
+        shape = tuple(as_count(size, "Each size in input_shape") for size in sizes)
+        width, n_outputs = as_count(width, "width"), as_count(n_outputs, "n_outputs")
+        rng, specs = (
             _weight_stream(random_state),
+            weight_specs(self._layers(), shape, width, n_outputs),
+        )
+        n_weights = sum(spec.fan_in * spec.fan_out for spec in specs)
+        require_memory(8 * n_weights, f"A network of width {width:,}", "Use a smaller width.")
+        return StackNetwork(
+            self, shape, width, n_outputs, draw_copies(specs, self.zero_output, rng)
         )
 
     @abstractmethod
-    def _plan(self) -> Plan: ...
+    def _layers(self) -> Stack: ...
 
 
 def _weight_stream(random_state: Any) -> np.random.Generator:

@@ -1,35 +1,29 @@
 """What every real, finite network offers."""
 
-from __future__ import annotations
-
-from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
+from tangentkit._base.samples import read_samples
 from tangentkit._base.validation import (
     as_columns,
     as_flag,
     as_positive,
-    as_samples,
     as_steps,
     as_targets,
     as_times,
     require_sample_shape,
 )
-from tangentkit._kernels.kernel import Kernel
-from tangentkit._linalg.rounding import DOUBLE
-from tangentkit._models import training
-from tangentkit._models.runs import FlowRun, TrainingRun
-
-if TYPE_CHECKING:
-    from tangentkit._models.architecture import Architecture
+from tangentkit._kernels.empirical.kernel import EmpiricalKernel
+from tangentkit._training import descent
+from tangentkit._training.runs import FlowRun, TrainingRun
+from tangentkit._training.trainer import Trainable
 
 
-class Network(ABC):
+class Network(Trainable):
     """One network with actual weights, which never change. Get one from `model.build(...)`.
 
     Attributes
@@ -40,25 +34,24 @@ class Network(ABC):
     width, n_outputs : int
     """
 
-    architecture: Architecture
+    architecture: Any  # Its class builds networks, so it cannot be named here.
     input_shape: tuple[int, ...]
     width: int
     n_outputs: int
-    _epsilon = DOUBLE  # The relative precision of its arithmetic.
-    _max_bytes: float | None = None
 
     def predict(self, X: ArrayLike) -> Array:
         """Return the outputs: shape (n,) for one output, else (n, k)."""
         outputs = self._outputs(self._samples(X, "X", allow_empty=True))
         return outputs[:, 0] if self.n_outputs == 1 else outputs
 
-    @abstractmethod
-    def ntk(self) -> Kernel:
+    def ntk(self) -> EmpiricalKernel:
         """Return the Gram matrix of an output's gradients (eq. 1), averaged over the outputs."""
+        return EmpiricalKernel(self)
 
-    @abstractmethod
     def ntk_tensor(self, X: ArrayLike, Z: ArrayLike | None = None) -> Array:
         """Return the kernel between every pair of rows and of outputs: shape (n, m, k, k)."""
+        left, right = self.ntk()._pair(X, Z)  # A wrapped module learns its outputs from them.
+        return self.ntk()._full(left, right, self.n_outputs).transpose(0, 2, 1, 3)
 
     def train(
         self,
@@ -68,7 +61,7 @@ class Network(ABC):
         learning_rate: float,
         steps: Iterable[int],
         track: bool = False,
-    ) -> TrainingRun:
+    ) -> TrainingRun[Self]:
         """Train a copy by full-batch gradient descent on ½ Σ (u − y)².
 
         Parameters
@@ -83,7 +76,7 @@ class Network(ABC):
         track : bool
             Measure weight movement and kernel drift at every reported step, not only the last.
         """
-        return training.descend(
+        return descent.descend(
             self,
             *self._training_data(X, y),
             as_positive(learning_rate, "learning_rate"),
@@ -99,7 +92,7 @@ class Network(ABC):
         times: Iterable[float],
         max_step: float | None = None,
         track: bool = False,
-    ) -> FlowRun:
+    ) -> FlowRun[Self]:
         """Train a copy by gradient flow on ½ Σ (u − y)², and report at `times`.
 
         Time is the learning rate times the number of steps. The flow is integrated by Euler steps,
@@ -107,7 +100,7 @@ class Network(ABC):
         0.1% of its initial value of the exact flow's. A narrow network with a tiny κ can be
         further out; check it with a smaller `max_step`. The other arguments are those of `train`.
         """
-        return training.flow(
+        return descent.flow(
             self,
             *self._training_data(X, y),
             as_times(times),
@@ -116,7 +109,7 @@ class Network(ABC):
         )
 
     def _samples(self, X: ArrayLike, name: str, *, allow_empty: bool = False) -> Array:
-        samples = as_samples(X, name, allow_empty=allow_empty)
+        samples = read_samples(X, name, allow_empty=allow_empty)
         require_sample_shape(samples, name, self.input_shape, "the network's input")
         return samples
 
@@ -137,22 +130,6 @@ class Network(ABC):
         self._require_outputs(targets.shape[1])
         return samples, targets
 
-    @abstractmethod
     def _outputs(self, X: Array) -> Array:
         """Return the (n, k) outputs for checked samples."""
-
-    @abstractmethod
-    def _trainer(self, X: Array) -> training.Trainer:
-        """Start training a copy on checked samples."""
-
-    @abstractmethod
-    def _largest_eigenvalue(self, X: Array) -> float:
-        """Return λ_max of the kernel between all rows and outputs, without forming it."""
-
-    @abstractmethod
-    def _weight_norm(self) -> float:
-        """Return the Euclidean length of the parameters."""
-
-    @abstractmethod
-    def _distance(self, other: Network) -> float:
-        """Return the Euclidean distance to the parameters of a trained copy."""
+        return self._require_finite(self._apply(X), "output")

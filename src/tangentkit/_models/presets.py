@@ -2,17 +2,46 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from tangentkit._base.errors import InputError
 from tangentkit._base.validation import as_choice, as_count, as_flag, as_positive
-from tangentkit._kernels.duals import mean_square
-from tangentkit._models.activations import ActivationLike, Relu, as_activation
+from tangentkit._layers.activations import (
+    Abs,
+    Activation,
+    Erf,
+    Gelu,
+    LeakyRelu,
+    Relu,
+    Silu,
+    Sin,
+    Tanh,
+)
+from tangentkit._layers.conv import Conv
+from tangentkit._layers.dense import Dense, PaperDense
+from tangentkit._layers.elementwise import Elementwise, Function
+from tangentkit._layers.layer import Layer
+from tangentkit._layers.pooling import Flatten, GlobalAvgPool
+from tangentkit._layers.splicing import not_a_layer
+from tangentkit._layers.stack import Stack
+from tangentkit._layers.state import GaussianPair
 from tangentkit._models.architecture import Architecture
-from tangentkit._models.compiling import compile_layers
-from tangentkit._models.layers import Conv, Dense, Flatten, GlobalAvgPool
-from tangentkit._plan.steps import Activation, Affine, Plan, Step
 
-_MOST_HIDDEN_LAYERS = 100_000
+ActivationLike: TypeAlias = str | Activation | Function
+
+ACTIVATIONS: dict[str, Activation] = {
+    "relu": Relu(),
+    "leaky_relu": LeakyRelu(0.01),
+    "abs": Abs(),
+    "erf": Erf(),
+    "gelu": Gelu(),
+    "sin": Sin(),
+    "tanh": Tanh(),
+    "silu": Silu(),
+}
+_MAX_HIDDEN_LAYERS = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,15 +60,17 @@ class TwoLayer(Architecture):
     init_std: float = 1.0
     zero_output: bool = False
 
+    _saved_name = "two-layer"
+
     def __post_init__(self) -> None:
         self._store(
             init_std=as_positive(self.init_std, "init_std"),
             zero_output=as_flag(self.zero_output, "zero_output"),
         )
 
-    def _plan(self) -> Plan:
-        hidden = Affine(divided=False, init_std=self.init_std)
-        return hidden, Activation("relu"), Affine(signs=True, trainable=False)
+    def _layers(self) -> Stack:
+        hidden = PaperDense(_divided=False, _init_std=self.init_std)
+        return hidden, Relu(), PaperDense(_signs=True, _trainable=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +105,8 @@ class MLP(Architecture):
     frozen_layers: int = 0
     zero_output: bool = False
 
+    _saved_name = "mlp"
+
     def __post_init__(self) -> None:
         self._store(
             hidden_layers=_as_depth(self.hidden_layers, "hidden_layers", minimum=0),
@@ -82,27 +115,27 @@ class MLP(Architecture):
             frozen_layers=as_count(self.frozen_layers, "frozen_layers", minimum=0),
             zero_output=as_flag(self.zero_output, "zero_output"),
         )
-        _gain(as_activation(self.activation)._step())
+        _gain(_as_activation(self.activation))
         if self.frozen_layers > self.hidden_layers:
             raise InputError(
                 f"frozen_layers={self.frozen_layers} leaves nothing to train. With hidden_layers="
                 f"{self.hidden_layers} it can be at most {self.hidden_layers}."
             )
 
-    def _plan(self) -> Plan:
-        activation = as_activation(self.activation)._step()
+    def _layers(self) -> Stack:
+        activation = _as_activation(self.activation)
         gain = _gain(activation)
-        steps: list[Step] = []
+        layers: list[Layer] = []
         for index in range(self.hidden_layers + 1):
             scale = self.output_scale if index == self.hidden_layers else 1.0
-            affine = Affine(
-                weight_scale=scale * (gain if index else 1.0),
-                bias_scale=scale * self.bias_std,
-                divided=index > 0,
-                trainable=index >= self.frozen_layers,
+            dense = PaperDense(
+                weight_std=scale * (gain if index else 1.0),
+                bias_std=scale * self.bias_std,
+                _divided=index > 0,
+                _trainable=index >= self.frozen_layers,
             )
-            steps += [affine, activation]
-        return tuple(steps[:-1])
+            layers += [dense, activation]
+        return tuple(layers[:-1])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +158,8 @@ class ConvNet(Architecture):
     readout: str = "flatten"
     zero_output: bool = False
 
+    _saved_name = "conv-net"
+
     def __post_init__(self) -> None:
         self._store(
             conv_layers=_as_depth(self.conv_layers, "conv_layers", minimum=1),
@@ -132,22 +167,34 @@ class ConvNet(Architecture):
             zero_output=as_flag(self.zero_output, "zero_output"),
         )
 
-    def _plan(self) -> Plan:
+    def _layers(self) -> Stack:
         hidden = (Conv(weight_std=math.sqrt(2)), Relu()) * self.conv_layers
         gather = Flatten() if self.readout == "flatten" else GlobalAvgPool()
-        return compile_layers((*hidden, gather, Dense(weight_std=math.sqrt(2))))
+        return *hidden, gather, Dense(weight_std=math.sqrt(2))
+
+
+def _as_activation(value: Any) -> Activation:
+    if isinstance(value, Activation):
+        return value
+    if isinstance(value, type):
+        raise TypeError(f"activation {not_a_layer(value)}")
+    if callable(value):
+        return Elementwise(value)
+    return ACTIVATIONS[as_choice(value, "activation", ACTIVATIONS)]
 
 
 def _as_depth(value: object, name: str, minimum: int) -> int:
     depth = as_count(value, name, minimum)
-    if depth > _MOST_HIDDEN_LAYERS:
-        raise InputError(f"{name} is {depth:,}; the limit is {_MOST_HIDDEN_LAYERS:,}.")
+    if depth > _MAX_HIDDEN_LAYERS:
+        raise InputError(f"{name} is {depth:,}; the limit is {_MAX_HIDDEN_LAYERS:,}.")
     return depth
 
 
 def _gain(activation: Activation) -> float:
     """Return √c_σ, which keeps a mean square of 1 from layer to layer."""
-    size = mean_square(activation)
+    one = np.ones(1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        size = float(activation._expectations(GaussianPair(one, one, one))[0][0])
     if not 0 < size < math.inf:
         raise InputError(
             f"activation has a mean square of {size:.3g} on standard normal inputs, so the layers "

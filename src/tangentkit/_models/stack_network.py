@@ -1,106 +1,216 @@
-"""A real network of any layers, and gradient descent on it."""
+"""A real network of any stack of layers, in NumPy."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, Self, TypeAlias
 
-from tangentkit._base.arrays import Array, spans
-from tangentkit._models.chain_network import ChainNetwork
-from tangentkit._models.dense_layers import Chain, DenseLayer
-from tangentkit._models.layout import LayerSize, layout_of
-from tangentkit._models.passes import Pass
-from tangentkit._models.stack_kernel import StackKernel
-from tangentkit._models.training import MOST_KERNEL_ROWS
-from tangentkit._plan.steps import Plan
+import numpy as np
 
-_BLOCK_BYTES = 2**28
+from tangentkit._base.arrays import Array, all_finite, spans
+from tangentkit._base.errors import InputError
+from tangentkit._base.memory import require_memory
+from tangentkit._base.namespace import norm
+from tangentkit._kernels.empirical.factors import Factors, Outer
+from tangentkit._kernels.empirical.gradients import Gradients, LinearUse, Pullback, Result
+from tangentkit._kernels.tiles import overflow
+from tangentkit._layers import stack
+from tangentkit._layers.dense import Affine
+from tangentkit._layers.inputs import input_spec, sample_shape
+from tangentkit._layers.stack import Stack
+from tangentkit._layers.tape import LayerCall, Linearized, RecordingTape
+from tangentkit._layers.weights import Weights, WeightSpec
+from tangentkit._models import two_layer
+from tangentkit._models.network import Network
+from tangentkit._training.descent import MAX_KERNEL_ROWS
+from tangentkit._training.trainer import Trainer
+
+# The weights of each copy of the stack, in the order of `weight_specs`.
+Copies: TypeAlias = tuple[tuple[Weights, ...], ...]
+
+_BATCH_BYTES = 2**28
 
 
-class StackNetwork(ChainNetwork):
-    @cached_property
-    def _plan(self) -> Plan:
-        return self.architecture._plan()
+def weight_specs(
+    layers: Stack, input_shape: tuple[int, ...], width: int, n_outputs: int
+) -> list[WeightSpec]:
+    """Describe every weight, where the last affine layer is the readout."""
+    readout = max(index for index, layer in enumerate(layers) if isinstance(layer, Affine))
+    spec = input_spec(layers, input_shape, width, "the network's input")
+    top = replace(stack.specs(layers[:readout], spec)[-1], width=n_outputs)
+    return stack.init(layers[:readout], spec) + stack.init(layers[readout:], top)
 
-    @cached_property
-    def _sizes(self) -> list[LayerSize]:
-        return layout_of(self._plan, self.input_shape, self.width, self.n_outputs)
 
-    def ntk(self) -> StackKernel:
-        return StackKernel(self)
+def draw_copies(specs: list[WeightSpec], zero_output: bool, rng: np.random.Generator) -> Copies:
+    *hidden, top = (spec.draw(rng) for spec in specs)
+    return tuple(
+        (*hidden, replace(top, weight_scale=s * top.weight_scale, bias_scale=s * top.bias_scale))
+        for s in ((math.sqrt(0.5), -math.sqrt(0.5)) if zero_output else (1.0,))
+    )
 
-    def _pass_bytes(self) -> int:
-        """Return about the most memory that one row takes, on its way forward and back."""
-        entries = sum(size.pixels * (2 * size.fan_in + 4 * size.fan_out) for size in self._sizes)
-        return 8 * entries * len(self._chains)
 
-    def _rows_per_block(self) -> int:
-        return max(_BLOCK_BYTES // self._pass_bytes(), 1)
+@dataclass(frozen=True, eq=False, repr=False)
+class StackNetwork(Network):
+    """The sum of its copies: one, or under `zero_output` two that start by cancelling."""
 
-    def _chain_outputs(self, chain: Chain, X: Array) -> Array:
-        return Pass(self._plan, chain, X).outputs
+    architecture: Any
+    input_shape: tuple[int, ...]
+    width: int
+    n_outputs: int
+    _copies: Copies = field(repr=False)
 
-    def _trainer(self, X: Array) -> StackTrainer:
-        self._require_room_to_train(len(X))
-        return StackTrainer(self, X)
-
-    def _training_bytes(self, n: int) -> int:
-        # The weights before a step, during it and after it.
-        entries = 3 * sum(layer.weights.size for chain in self._chains for layer in chain)
-        probed, kernel = min(n, MOST_KERNEL_ROWS), self.ntk()
+    def __repr__(self) -> str:
         return (
-            8 * (entries + 4 * probed**2)
-            + min(n, self._rows_per_block()) * self._pass_bytes()
-            + min(probed, 2 * kernel._rows_per_block()) * kernel._row_bytes()
+            f"Network({self.architecture!r}, input_shape={self.input_shape}, width={self.width}, "
+            f"n_outputs={self.n_outputs})"
         )
 
+    @cached_property
+    def _layers(self) -> Stack:
+        return self.architecture._layers()
 
-class StackTrainer:
-    """Keeps the forward pass for the next step if it fits in one block, or else repeats it."""
+    @cached_property
+    def _specs(self) -> list[WeightSpec]:
+        return weight_specs(self._layers, self.input_shape, self.width, self.n_outputs)
 
-    def __init__(self, network: StackNetwork, X: Array) -> None:
-        self._start, self._chains, self._X = network, network._chains, X
-        self._blocks = spans(len(X), network._rows_per_block())
-        self._forward()
+    @cached_property
+    def _read_as(self) -> tuple[int, ...]:
+        return sample_shape(self._layers, self.input_shape, "X")
 
-    def running(self) -> AbstractContextManager[None]:
-        return nullcontext()
+    @cached_property
+    def _pass_bytes(self) -> int:
+        """About what one row's forward pass keeps."""
+        entries = sum(spec.positions * (spec.fan_in + 2 * spec.fan_out) for spec in self._specs)
+        return 8 * entries * len(self._copies)
 
-    def step(self, pull: Array) -> None:
-        self._chains = tuple(self._moved_chain(copy, pull) for copy in range(len(self._chains)))
-        self._forward()
+    def _forward(self, X: Array) -> tuple[list[Linearized], list[LayerCall]]:
+        """Return each copy's pass, and the calls of all the trainable weights."""
+        x = np.asarray(X, np.float64).reshape(len(X), *self._read_as)
+        tapes = [RecordingTape(weights) for weights in self._copies]
+        passes = [stack.apply(self._layers, x, tape) for tape in tapes]
+        return passes, [call for tape in tapes for call in tape.calls]
 
-    def network(self) -> StackNetwork:
-        return replace(self._start, _chains=self._chains)
+    def _vjp(self, X: Array) -> tuple[Array, Pullback]:
+        passes, calls = self._forward(X)
 
-    def _forward(self) -> None:
-        self._kept: list[Pass] = []
-        if len(self._blocks) > 1:
-            self.outputs = self.network()._unchecked_outputs(self._X)
-        else:
-            self._kept = [Pass(self._start._plan, chain, self._X) for chain in self._chains]
-            self.outputs = sum((kept.outputs for kept in self._kept[1:]), self._kept[0].outputs)
+        def pullback(cotangent: Array) -> Iterator[Array]:
+            for each in passes:
+                each.vjp(cotangent)
+            for call in calls:
+                yield (call.weights.weight_scale * call.cotangent).T @ call.inputs
+                if call.weights.bias_scale:
+                    yield call.weights.bias_scale * call.cotangent.sum(axis=0)
 
-    def _passes(self, copy: int) -> Iterator[Pass]:
-        for rows in self._blocks:
-            chain = self._chains[copy]
-            yield self._kept[copy] if self._kept else Pass(self._start._plan, chain, self._X[rows])
+        return np.sum([each.value for each in passes], axis=0), pullback
 
-    def _moved_chain(self, copy: int, pull: Array) -> Chain:
-        layers = list(self._chains[copy])
-        for rows, through in zip(self._blocks, self._passes(copy), strict=True):
-            for index, gradient in through.gradients(pull[rows]).items():
-                layers[index] = _moved(layers[index], through.inputs[index], gradient)
-        return tuple(layers)
+    def _jvp(self, X: Array, tangents: Sequence[Array]) -> Array:
+        (passes, calls), parts = self._forward(X), iter(tangents)
+        for call in calls:
+            matrix = next(parts)
+            bias = next(parts) if call.weights.bias_scale else call.weights.bias
+            call.tangent = replace(call.weights, matrix=matrix, bias=bias)
+        unmoved = np.broadcast_to(0.0, (len(X), *self._read_as))
+        return np.sum([each.jvp(unmoved) for each in passes], axis=0)
+
+    def _with_gradients(
+        self, X: Array, job: Callable[[Gradients], Result], every_pair: bool = False
+    ) -> Result:
+        network = self
+        if not every_pair and two_layer.applies(self._layers):
+            copies = tuple(map(two_layer.with_one_output, self._copies))
+            network = replace(self, n_outputs=1, _copies=copies)
+        with self._running():
+            return job(_StackGradients(network))
+
+    def _running(self) -> AbstractContextManager[Any]:
+        return np.errstate(over="ignore", invalid="ignore")  # `_require_finite` reports these.
+
+    def _require_finite(self, values: Array, what: str, name: str = "X") -> Array:
+        if all_finite(values):
+            return values
+        row = np.argwhere(~np.isfinite(values))[0, 0]
+        if what == "kernel":
+            raise overflow(values.dtype, f" at row {row} of {name}")
+        raise InputError(f"The network overflows at row {row}. Scale the data down.")
+
+    def _batches(self, X: Array) -> list[slice]:
+        return spans(len(X), max(_BATCH_BYTES // (2 * self._pass_bytes), 1))
+
+    def _parameters(self) -> list[Array]:
+        trainable = [each for weights in self._copies for each in weights if each.trainable]
+        return [
+            a for each in trainable for a in (each.matrix, each.bias)[: 1 + bool(each.bias_scale)]
+        ]
+
+    def _weight_norm(self) -> float:
+        return norm(a for copy in self._copies for each in copy for a in (each.matrix, each.bias))
+
+    def _copy(self) -> Self:
+        def own(each: Weights) -> Weights:
+            return replace(each, matrix=each.matrix.copy(), bias=each.bias.copy())
+
+        copies = (tuple(own(each) if each.trainable else each for each in c) for c in self._copies)
+        return replace(self, _copies=tuple(copies))
+
+    def _trainer(self, X: Array) -> Trainer[Self]:
+        n, fused = len(X), two_layer.applies(self._layers)
+        measured = min(n, MAX_KERNEL_ROWS)
+
+        def kernel_bytes(gradients: Gradients) -> int:
+            gradients.choose_factors(measured // 2 + 1)
+            k = gradients.n_outputs
+            passing = min(measured * gradients.working_bytes(k), _BATCH_BYTES // 2)
+            return measured * gradients.kept_bytes(k) + passing + 4 * 8 * measured**2
+
+        # The parameters as they train, the copy that is measured, and a gradient or a difference.
+        needed = (2 if fused else 3) * sum(each.nbytes for each in self._parameters())
+        needed += self._pass_bytes * (n if fused else 2 * self._batches(X)[0].stop)
+        needed += self._with_gradients(X, kernel_bytes)
+        require_memory(
+            needed,
+            f"Training a network of width {self.width:,} on {n:,} rows",
+            "Use fewer rows or a smaller width, or forecast it with analyze().",
+        )
+        if not fused:
+            return super()._trainer(X)
+        return two_layer.TwoLayerTrainer(self._copies, X, lambda new: replace(self, _copies=new))
 
 
-def _moved(layer: DenseLayer, inputs: Array, gradient: Array) -> DenseLayer:
-    fan_out, fan_in = layer.weights.shape
-    gradient = gradient.reshape(-1, fan_out)
-    weights = (layer.weight_scale * gradient).T @ inputs.reshape(-1, fan_in)
-    weights += layer.weights
-    return replace(
-        layer, weights=weights, bias=layer.bias + layer.bias_scale * gradient.sum(axis=0)
-    )
+class _StackGradients(Gradients):
+    """Each affine map is one parameter, whose bias counts as one more input."""
+
+    def __init__(self, network: StackNetwork) -> None:
+        self._network = network
+        specs = [spec for _ in network._copies for spec in network._specs if spec.trainable]
+        uses = {
+            str(index): [
+                LinearUse(spec.positions, spec.fan_in + bool(spec.bias_scale), spec.fan_out)
+            ]
+            for index, spec in enumerate(specs)
+        }
+        sizes = {name: use.fan_in * use.fan_out for name, (use,) in uses.items()}
+        super().__init__(network.n_outputs, sizes, uses, network._pass_bytes, np.zeros(0))
+
+    def working_bytes(self, k: int) -> int:
+        # The outputs take turns to go back through one pass.
+        return 2 * self.pass_bytes + 8 * self._entries(self.uses, k) + self.kept_bytes(k)
+
+    def __call__(self, X: Array, outputs: slice) -> Factors:
+        (passes, calls), n = self._network._forward(X), len(X)
+        seeds = np.eye(self.n_outputs)[outputs]
+        gradients = [
+            np.empty((n, len(seeds), use.positions, use.fan_out)) for (use,) in self.uses.values()
+        ]
+        for k, seed in enumerate(seeds):
+            for each in passes:
+                each.vjp(np.tile(seed, (n, 1)))
+            for call, target in zip(calls, gradients, strict=True):
+                target[:, k] = call.cotangent.reshape(target[:, k].shape)
+        return self._gathered(
+            (name, Outer(each, call.weights.features(call.inputs).reshape(n, each.shape[2], -1)))
+            for name, call, each in zip(self.uses, calls, gradients, strict=True)
+        )

@@ -13,9 +13,10 @@ from tangentkit._base.arrays import Array, root_mean_square
 from tangentkit._base.errors import DivergenceWarning, LearningRateWarning
 from tangentkit._base.validation import as_columns
 from tangentkit._data.training_rows import stratified_order
+from tangentkit._layers.dense import affine_layers
+from tangentkit._layers.inputs import is_spatial
 from tangentkit._models.architecture import Architecture
 from tangentkit._models.network import Network
-from tangentkit._plan.shapes import affines, is_spatial
 from tangentkit._report.preparation import Rows, Sample
 from tangentkit._report.settings import Settings
 from tangentkit._report.targets import Classes
@@ -67,11 +68,11 @@ class Check:
 
 def default_width(model: Architecture, shape: tuple[int, ...]) -> int:
     """Return a width that is still quick to train."""
-    if is_spatial(model._plan()):
+    if is_spatial(model._layers()):
         passes = _CONVOLUTION_PASSES * _CONVOLUTION_STEPS * _FEWEST_ROWS
         quick = (w for w in _CHANNELS if passes * multiply_adds(model, shape, w) <= _BUDGET)
         return max(quick, default=min(_CHANNELS))
-    if len(affines(model._plan())) > 2:
+    if len(affine_layers(model._layers())) > 2:
         return 1024
     return 16_384 if math.prod(shape) <= 1024 else 4096
 
@@ -85,7 +86,7 @@ def check_forecast(
     rng: np.random.Generator,
 ) -> Check:
     """Train on as many rows as the budget allows, at the same `share` of their rate limit."""
-    spatial = is_spatial(settings.model._plan())
+    spatial = is_spatial(settings.model._layers())
     last = settings.steps or (_CONVOLUTION_STEPS if spatial else _STEPS)
     chosen, unseen = _choose_rows(sample, settings.check_rows or _affordable(network, last), rng)
     train, analysis = sample.analysed[chosen], whole._subset(chosen)
@@ -122,12 +123,12 @@ def check_forecast(
 
 
 def _affordable(network: Network, steps: int) -> int:
-    if is_spatial(network.architecture._plan()):
+    if is_spatial(network.architecture._layers()):
         one_pass = multiply_adds(network.architecture, network.input_shape, network.width)
         each = _CONVOLUTION_PASSES * steps * one_pass
         return int(np.clip(_BUDGET / max(each, 1), _FEWEST_ROWS, _MOST_ROWS))
     width, features = network.width, math.prod(network.input_shape)
-    between_hidden = max(len(affines(network.architecture._plan())) - 2, 0)
+    between_hidden = max(len(affine_layers(network.architecture._layers())) - 2, 0)
     copies = 2 if network.architecture.zero_output else 1
     rows = np.arange(_FEWEST_ROWS, _MOST_ROWS + 1)
     per_neuron = np.minimum(rows, 2 * features) + 3 * (width * between_hidden + network.n_outputs)

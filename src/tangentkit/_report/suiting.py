@@ -4,8 +4,8 @@ import math
 
 from tangentkit._analysis.cost import affordable_rows, is_costly
 from tangentkit._data.dataset import Dataset
+from tangentkit._layers.dense import affine_layers
 from tangentkit._models.architecture import Architecture
-from tangentkit._plan.shapes import affines
 
 # ReLU covariances for one kernel matrix: about ten seconds on a laptop.
 _BUDGET = 3e9
@@ -18,7 +18,7 @@ FAN_IN_NOTE = (
 
 def row_length(model: Architecture, n_inputs: int) -> float:
     """Return the length of a row that gives the first layer's outputs a variance near 1."""
-    return math.sqrt(n_inputs) if affines(model._plan())[0].divided else 1.0
+    return math.sqrt(n_inputs) if affine_layers(model._layers())[0]._divided else 1.0
 
 
 def row_limit(model: Architecture, dataset: Dataset, most: int) -> int:

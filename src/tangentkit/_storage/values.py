@@ -14,29 +14,16 @@ from tangentkit._base.errors import InputError
 from tangentkit._models.presets import MLP, ConvNet, TwoLayer
 from tangentkit._models.sequential import Sequential
 
-# Architectures and their layers. These names, and the classes' fields, are written in saved
-# models: never rename one, and give a new field a default that keeps the old meaning.
-PARTS: dict[str, type] = {
-    "two-layer": TwoLayer,
-    "mlp": MLP,
-    "conv-net": ConvNet,
-    "sequential": Sequential,
-    "dense": layers.Dense,
-    "conv": layers.Conv,
-    "avg-pool": layers.AvgPool,
-    "global-avg-pool": layers.GlobalAvgPool,
-    "flatten": layers.Flatten,
-    "layer-norm": layers.LayerNorm,
-    "residual": layers.Residual,
-    "relu": layers.Relu,
-    "leaky-relu": layers.LeakyRelu,
-    "abs": layers.Abs,
-    "erf": layers.Erf,
-    "gelu": layers.Gelu,
-    "sin": layers.Sin,
-    "tanh": layers.Tanh,
-    "silu": layers.Silu,
-}
+_KINDS: tuple[Any, ...] = (
+    TwoLayer,
+    MLP,
+    ConvNet,
+    Sequential,
+    *(getattr(layers, name) for name in layers.__all__),
+)
+# These names, and the classes' fields, are written in saved models: never rename one, and give a
+# new field a default that keeps the old meaning.
+PARTS: dict[str, type] = {kind._saved_name: kind for kind in _KINDS if "_saved_name" in vars(kind)}
 
 
 def encode(value: Any, arrays: dict[str, Array]) -> Any:

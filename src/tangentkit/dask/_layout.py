@@ -32,14 +32,14 @@ class Layout:
         thread_bytes: float,
     ) -> None:
         self.symmetric, self.shape = Z is None, (len(X), len(X if Z is None else Z))
-        side = min(_TILES_ACROSS * kernel._largest_tile(X), _LARGEST_SIDE)
+        side = min(_TILES_ACROSS * kernel._tiling(X).max_rows, _LARGEST_SIDE)
         even = math.isqrt(math.prod(self.shape) // (2 * _PANELS_PER_THREAD * threads))
         side = min(side, max(even, _SMALLEST_SIDE))
         row_bytes = max(prepared_row_bytes(kernel, X, dtype), 8 * X[:1].size)
         while True:
             # A panel, its tiles and a copy to send, and both blocks of rows, each with a copy.
             self.scratch_bytes = 3 * dtype.itemsize * side**2 + 4 * side * row_bytes
-            self.scratch_bytes += kernel._working_bytes(X)
+            self.scratch_bytes += kernel._tiling(X).working_bytes
             if self.scratch_bytes <= thread_bytes or side <= _SMALLEST_SIDE:
                 break
             side //= 2

@@ -18,7 +18,7 @@ from tangentkit._base.validation import as_choice, as_count, as_float_dtype, as_
 from tangentkit._estimators.solvers import Solver, unpickle_solver
 from tangentkit._kernels.kernel import Kernel, filled_by
 from tangentkit._kernels.store import Folder, TileStore, as_folder
-from tangentkit._linalg.backend import Backend
+from tangentkit._solvers.backend import Backend
 from tangentkit.dask._cluster import Cluster, connected
 from tangentkit.dask._matrix import SpreadMatrix
 

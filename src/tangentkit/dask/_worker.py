@@ -17,8 +17,8 @@ from tangentkit._base.arrays import Array, spans
 from tangentkit._base.errors import collected_warnings
 from tangentkit._base.memory import free_bytes
 from tangentkit._base.threads import thread_pool
+from tangentkit._kernels.fused.products import multiply_both_sides
 from tangentkit._kernels.kernel import Kernel
-from tangentkit._kernels.products import multiply_both_sides
 from tangentkit._kernels.store import TileStore
 from tangentkit._kernels.tiles import RowOverflowError
 

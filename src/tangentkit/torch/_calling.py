@@ -1,6 +1,5 @@
 """Calling a module on rows."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tangentkit._base.arrays import Array
+from tangentkit._base.arrays import Array, all_finite
 from tangentkit._base.errors import InputError
 from tangentkit.torch._samples import as_tensor
 
@@ -34,6 +33,16 @@ class Calling:
         """Return shape (n, k). The module gets a copy of `x`, which it may change."""
         batch = torch.cat([x, x]) if self.needs_pairs and len(x) == 1 else x.clone()
         return as_rows(module(batch), len(batch))[: len(x)]
+
+    def forward(self, module: Callable[[Tensor], Any], x: Tensor) -> Tensor:
+        """The same for the user's own rows, naming ids that are out of range."""
+        try:
+            return self.outputs(module, x)
+        except IndexError as error:
+            raise InputError(
+                f"The module fails on samples from {x.min().item():g} to {x.max().item():g} "
+                f"({error}). Token ids must be within the vocabulary."
+            ) from error
 
 
 class OutputTypeError(TypeError):
@@ -66,7 +75,7 @@ class NotFiniteError(InputError):
 
 def require_finite(values: Array, what: str, name: str = "X", rows: Array | None = None) -> Array:
     """Return `values`, whose first axis stands for `rows` of the samples, or for all of them."""
-    if math.isfinite(values.min(initial=0)) and math.isfinite(values.max(initial=0)):
+    if all_finite(values):
         return values
     # One bad row spoils an entry of every other, so blame the row that is spoilt most.
     worst = int(np.argmin([np.isfinite(row).sum() for row in values]))

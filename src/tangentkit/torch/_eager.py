@@ -1,6 +1,7 @@
 """Noticing the operators that are wrong without PyTorch's compiler."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from torch.overrides import TorchFunctionMode
@@ -24,3 +25,7 @@ class FirstOrderOnly(TorchFunctionMode):
                 "first, or use plain Python control flow."
             )
         return func(*args, **(kwargs or {}))
+
+
+def checking_operators(eager: bool) -> AbstractContextManager[Any]:
+    return FirstOrderOnly() if eager else nullcontext()

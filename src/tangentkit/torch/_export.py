@@ -1,28 +1,23 @@
 """A built-in network as a `torch.nn.Module`."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
-from tangentkit._models.chain_network import ChainNetwork
-from tangentkit._models.dense_layers import DenseLayer
+from tangentkit._base.validation import shown
+from tangentkit._layers import combinators, dense, stack
+from tangentkit._layers.inputs import input_spec
+from tangentkit._layers.layer import Layer, Spec
+from tangentkit._layers.pooling import Flatten
+from tangentkit._layers.tape import Function, Linearized
+from tangentkit._layers.weights import Weights
+from tangentkit._layers.windows import Window
 from tangentkit._models.network import Network
-from tangentkit._plan import steps
-from tangentkit._plan.functions import slope_of, value_of
-from tangentkit._plan.shapes import padding, sample_shape
-
-_FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "erf": torch.erf,
-    "gelu": nn.functional.gelu,
-    "sin": torch.sin,
-    "tanh": torch.tanh,
-    "silu": nn.functional.silu,
-}
+from tangentkit._models.stack_network import StackNetwork
 
 
 def export(network: Network) -> nn.Module:
@@ -36,23 +31,22 @@ def export(network: Network) -> nn.Module:
     network : Network
         From `model.build(...)`, or the `network` of a training run.
     """
-    if not isinstance(network, ChainNetwork):
+    if not isinstance(network, StackNetwork):
         fix = "Make one with model.build(input_shape, width)."
         if isinstance(network, Network):
             fix = "A wrapped module is already in PyTorch: use its to_module()."
-        raise TypeError(f"network must be a built-in network, but is {network!r:.60}. {fix}")
+        raise TypeError(f"network must be a built-in network, but is {shown(network)}. {fix}")
     return ExportedNetwork(network)
 
 
 class ExportedNetwork(nn.Module):
     """The sum of its `copies`: one, or two under `zero_output`."""
 
-    def __init__(self, network: ChainNetwork) -> None:
+    def __init__(self, network: StackNetwork) -> None:
         super().__init__()
-        plan = network.architecture._plan()
-        self.input_shape = network.input_shape
-        self._read_as = sample_shape(plan, network.input_shape, "X")
-        self.copies = nn.ModuleList(_stack(plan, iter(chain)) for chain in network._chains)
+        self.input_shape, self._read_as = network.input_shape, network._read_as
+        layers, spec = network._layers, input_spec(network._layers, self.input_shape, network.width)
+        self.copies = nn.ModuleList(_modules(layers, spec, iter(each)) for each in network._copies)
 
     def forward(self, x: Tensor) -> Tensor:
         if tuple(x.shape[1:]) != self.input_shape:
@@ -64,34 +58,59 @@ class ExportedNetwork(nn.Module):
         return torch.stack([copy(x) for copy in self.copies]).sum(0).squeeze(1)
 
 
-def _stack(plan: steps.Plan, layers: Iterator[DenseLayer]) -> nn.Sequential:
-    return nn.Sequential(*(_module(step, layers) for step in plan))
+def _modules(layers: stack.Stack, spec: Spec, weights: Iterator[Weights]) -> nn.Sequential:
+    modules = nn.Sequential()
+    for layer, inputs in zip(layers, stack.specs(layers, spec), strict=False):
+        # These three cases fix the names in `state_dict()`. Any layer would run by the last.
+        if isinstance(layer, dense.Affine):
+            modules.append(Affine(next(weights), layer._window))
+        elif isinstance(layer, combinators.Residual):
+            modules.append(Residual(_modules(layer.layers, inputs, weights)))
+        elif inputs.positions or not isinstance(layer, Flatten):
+            own = [Affine(next(weights), each.window) for each in layer._init(inputs)]
+            modules.append(ExportedLayer(layer, own))
+    return modules
 
 
-def _module(step: steps.Step, layers: Iterator[DenseLayer]) -> nn.Module:
-    match step:
-        case steps.Affine():
-            return Affine(next(layers), step.window)
-        case steps.Activation():
-            return Activation(step)
-        case steps.Pool():
-            return Pool(step.size)
-        case steps.Flatten():
-            return nn.Flatten()
-        case steps.Normalise():
-            return Normalise()
-        case steps.Skip():
-            return Residual(_stack(step.branch, layers))
+class ExportedLayer(nn.Module):
+    """Runs a layer's own forward pass on tensors."""
+
+    def __init__(self, layer: Layer, affines: Iterable[nn.Module] = ()) -> None:
+        super().__init__()
+        self.layer = layer
+        for index, affine in enumerate(affines):
+            self.add_module(str(index), affine)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layer._apply(x, _AutogradTape(self.children())).value
+
+    def extra_repr(self) -> str:
+        return repr(self.layer)
+
+
+class _AutogradTape:
+    def __init__(self, affines: Iterator[nn.Module]) -> None:
+        self._affines = affines
+
+    def affine(self, x: Tensor, window: Window | None = None) -> Linearized:
+        return Linearized(next(self._affines)(x), _left_to_autograd, _left_to_autograd)
+
+    def numpy_function(self, x: Tensor, function: Function, derivative: Function) -> Tensor:
+        return _through_numpy(x, function, derivative)
+
+
+def _left_to_autograd(vector: Tensor) -> NoReturn:
+    raise NotImplementedError("PyTorch differentiates an exported network.")
 
 
 class Affine(nn.Module):
     """x ↦ weight_scale · linear(x) + bias_scale · bias. The scales set how fast each trains."""
 
-    def __init__(self, layer: DenseLayer, window: steps.Window | None) -> None:
+    def __init__(self, layer: Weights, window: Window | None) -> None:
         super().__init__()
         self.weight_scale, self.bias_scale = layer.weight_scale, layer.bias_scale
         self.window = window
-        weights, (fan_out, fan_in) = torch.tensor(layer.weights), layer.weights.shape
+        weights, (fan_out, fan_in) = torch.tensor(layer.matrix), layer.matrix.shape
         # On the meta device, making a layer draws nothing from the user's random stream.
         self.linear: nn.Module = nn.Linear(fan_in, fan_out, bias=False, device="meta")
         if window:
@@ -106,7 +125,8 @@ class Affine(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.window:
-            x = self.linear(_padded(x.permute(0, 3, 1, 2), self.window)).permute(0, 2, 3, 1)
+            padded = self.window.pad(self.window.pad(x, 1), 2)
+            x = self.linear(padded.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         else:
             x = self.linear(x)
         x = self.weight_scale * x
@@ -114,35 +134,6 @@ class Affine(nn.Module):
 
     def extra_repr(self) -> str:
         return f"weight_scale={self.weight_scale:.4g}, bias_scale={self.bias_scale:.4g}"
-
-
-def _padded(images: Tensor, window: steps.Window) -> Tensor:
-    margins = [padding(side, window) for side in images.shape[2:]]
-    if window.padding != "circular":
-        return nn.functional.pad(images, (*margins[1], *margins[0]))
-    # PyTorch's own circular padding cannot wrap round more than once.
-    for axis, (before, after) in enumerate(margins, start=2):
-        side = images.shape[axis]
-        places = torch.arange(-before, side + after, device=images.device) % side
-        images = images.index_select(axis, places)
-    return images
-
-
-class Activation(nn.Module):
-    def __init__(self, step: steps.Activation) -> None:
-        super().__init__()
-        self.step = step
-
-    def forward(self, x: Tensor) -> Tensor:
-        step = self.step
-        if step.kind == "relu":  # Its slope at 0 is 1, where that of torch.relu is 0.
-            return torch.where(x < 0, step.slope * x, x)
-        if step.kind in _FUNCTIONS:
-            return _FUNCTIONS[step.kind](x)
-        return _through_numpy(x, partial(value_of, step), partial(slope_of, step))
-
-    def extra_repr(self) -> str:
-        return self.step.kind + (f", slope={self.step.slope:g}" if self.step.slope else "")
 
 
 class _NumpyFunction(torch.autograd.Function):
@@ -173,25 +164,6 @@ class _NumpyFunction(torch.autograd.Function):
 
 
 _through_numpy: Callable[..., Tensor] = _NumpyFunction.apply
-
-
-class Pool(nn.Module):
-    def __init__(self, size: int | None) -> None:
-        super().__init__()
-        self.size = size
-
-    def forward(self, images: Tensor) -> Tensor:
-        if self.size is None:
-            return images.mean((1, 2))
-        return nn.functional.avg_pool2d(images.permute(0, 3, 1, 2), self.size).permute(0, 2, 3, 1)
-
-    def extra_repr(self) -> str:
-        return f"size={self.size}"
-
-
-class Normalise(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return nn.functional.layer_norm(x, x.shape[-1:], eps=steps.VARIANCE_FLOOR)
 
 
 class Residual(nn.Module):

@@ -10,114 +10,89 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TypeAlias
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.func import functional_call, vjp, vmap
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
-from tangentkit.torch._factors import Outer, Whole, joined
+from tangentkit._kernels.empirical.factors import Factors, Whole
+from tangentkit._kernels.empirical.gradients import Gradients, LinearUse, Result
+from tangentkit.torch._calling import Calling
+from tangentkit.torch._eager import checking_operators
 from tangentkit.torch._graph import used_parameters
-from tangentkit.torch._state import kept_attributes, plain_attention
+from tangentkit.torch._state import kept_attributes, plain_attention, trainable
 from tangentkit.torch._taps import Listener, Tap
 
-if TYPE_CHECKING:
-    from tangentkit.torch._network import TorchNetwork
-
-Factors: TypeAlias = dict[str, Whole]
 # The taps' inputs; then the gradients at the taps, followed by those of the other parameters.
 _Raw: TypeAlias = tuple[list[Tensor], list[Tensor]]
-Result = TypeVar("Result")
-
-# In multiply-adds of a matrix product, about what it costs to write an entry and read it back.
-_ENTRY_COST = 25
 
 
 class _NotStructured(Exception):
     """The taps do not account for the weights' gradients on some row."""
 
 
-def with_gradients(network: TorchNetwork, X: Array, job: Callable[[Gradients], Result]) -> Result:
+def with_gradients(
+    module: nn.Module,
+    calling: Calling,
+    taps: list[Tap],
+    eager: bool,
+    job: Callable[[Gradients], Result],
+) -> Result:
     """Run `job`, and run it again on whole Jacobians if the structure turns out not to hold."""
-    with network._running():
-        try:
-            return job(Gradients(network, X, structured=True))
-        except _NotStructured:
-            pass
-        return job(Gradients(network, X, structured=False))
+    try:
+        return job(ModuleGradients(module, calling, taps, eager, vectorised=True))
+    except _NotStructured:
+        pass
+    return job(ModuleGradients(module, calling, [], eager, vectorised=False))
 
 
-class Gradients:
-    def __init__(self, network: TorchNetwork, X: Array, structured: bool) -> None:
-        self._network, self._module = network, network._module
-        self._calling = network._calling(X)
-        self.parameters: dict[str, Tensor] = dict(network._trainable())
-        self.n_outputs = self._calling.n_outputs
-        precise = any(p.dtype == torch.float64 for p in self.parameters.values())
+def find_taps(module: nn.Module, calling: Calling, X: Array) -> list[Tap]:
+    """Propose taps from the first row. Each later pass checks them on its own rows."""
+    listener = Listener(dict(trainable(module)))
+    try:
+        _, unaccounted = listener.run(partial(calling.outputs, module, calling.tensor(X[:1])))
+    except Exception:  # The module ran unheard, so it only objects to being listened to.
+        return []
+    return [tap for tap in listener.taps if tap.name not in unaccounted]
+
+
+class ModuleGradients(Gradients):
+    def __init__(
+        self, module: nn.Module, calling: Calling, taps: list[Tap], eager: bool, vectorised: bool
+    ) -> None:
+        self._module, self._calling, self._taps = module, calling, taps
+        self._eager, self._vectorised = eager, vectorised
+        parameters: dict[str, Tensor] = dict(trainable(module))
+        uses: dict[str, list[LinearUse]] = {}
+        for tap in taps:
+            uses.setdefault(tap.name, []).append(tap.use)
+        self._tapped = {name: parameters[name] for name in uses}
+        self._others = {name: p for name, p in parameters.items() if name not in uses}
+        precise = any(p.dtype == torch.float64 for p in parameters.values())
         self.dtype = torch.float64 if precise else torch.float32
-        self.device = network._device
-        sample_kind = X.shape[1:], self._calling.dtype
-        if structured and sample_kind not in network._taps:
-            network._taps[sample_kind] = self._find_taps(self._calling.tensor(X[:1]))
-        self._taps = network._taps[sample_kind] if structured else []
-        self._uses: dict[str, list[Tap]] = {}
-        for tap in self._taps:
-            self._uses.setdefault(tap.name, []).append(tap)
-        self._tapped = {name: self.parameters[name] for name in self._uses}
-        self._others = {name: p for name, p in self.parameters.items() if name not in self._uses}
-        self._factored: set[str] = set()
-        self._vectorised = structured
+        super().__init__(
+            calling.n_outputs,
+            {name: p.numel() for name, p in parameters.items()},
+            uses,
+            calling.row_bytes,
+            torch.zeros(0, dtype=self.dtype, device=calling.device),
+        )
 
-    def choose_factors(self, partners: int, every_pair: bool = False) -> None:
-        """Keep a weight in factors if that is cheaper, when each row meets `partners` others."""
-        k = self.n_outputs
-        pairs = k * k if every_pair else k
-        self._factored = set()
-        for name, taps in self._uses.items():
-            positions, size = sum(tap.positions for tap in taps), self.parameters[name].numel()
-            each = taps[0].fan_in + pairs * taps[0].fan_out + 2 * _ENTRY_COST * pairs // k
-            forming = k * (positions * taps[0].fan_in * taps[0].fan_out + _ENTRY_COST * size)
-            alike = len({tap.looks_up for tap in taps}) == 1
-            if alike and partners * positions**2 * each <= partners * pairs * size + forming:
-                self._factored.add(name)
-
-    def kept_bytes(self, k: int) -> int:
-        """Return the size of one row's factors, for `k` of the outputs."""
-        whole = sum(p.numel() for name, p in self.parameters.items() if name not in self._factored)
-        factored = _entries([tap for tap in self._taps if tap.name in self._factored], k)
-        return self.dtype.itemsize * (k * whole + factored)
-
-    def working_bytes(self, k: int) -> int:
-        """Return the most that it takes to work out one row's factors."""
-        passes = (2 + k) * self._calling.row_bytes
-        return passes + 2 * self.dtype.itemsize * _entries(self._taps, k) + 2 * self.kept_bytes(k)
-
-    def parameter_bytes(self) -> int:
-        return self.dtype.itemsize * sum(p.numel() for p in self.parameters.values())
-
-    def most_positions(self) -> int:
-        uses = (self._uses[name] for name in self._factored)
-        return max((sum(tap.positions for tap in taps) for taps in uses), default=1)
+    def fixed_bytes(self) -> int:
+        # One backward pass's own gradients, and a copy as they are summed or made dense.
+        return 2 * self.parameter_bytes()
 
     def __call__(self, X: Array, outputs: slice) -> Factors:
-        x = self._network._tensor(X)
+        x = self._calling.tensor(X)
         if self._vectorised:
             try:
                 return self._factors(self._mapped(x, outputs))
             except Exception:  # The loop gives the same result, or raises the module's own error.
                 self._vectorised = False
         return self._factors(self._looped(x, outputs))
-
-    def _find_taps(self, row: Tensor) -> list[Tap]:
-        """Propose taps from one row. Each later pass checks them on its own rows."""
-        listener = Listener(self.parameters)
-        try:
-            _, unaccounted = listener.run(partial(self._network._forward, row))
-        except Exception:  # The module ran unheard, so it only objects to being listened to.
-            return []
-        return [tap for tap in listener.taps if tap.name not in unaccounted]
 
     def _heard(self, listener: Listener, forward: Callable[[], Tensor]) -> Tensor:
         """Return the output of a pass in which the taps are all the uses of their weights."""
@@ -147,10 +122,10 @@ class Gradients:
                 output = self._heard(listener, partial(self._calling.outputs, module, row[None]))
                 return output[0, outputs], listener.inputs
 
-            output, pull, inputs = vjp(forward, probes + others, has_aux=True)  # type: ignore[misc]
+            output, pullback, inputs = vjp(forward, probes + others, has_aux=True)  # type: ignore[misc]
             seeds = torch.eye(len(output), dtype=output.dtype, device=output.device)
             with torch.no_grad():
-                return output, (inputs, vmap(pull)(seeds)[0])
+                return output, (inputs, vmap(pullback)(seeds)[0])
 
         with kept_attributes(self._module), plain_attention(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")
@@ -165,12 +140,10 @@ class Gradients:
         gradients = [x.new_zeros((n, k, *shape), dtype=self.dtype) for shape in shapes]
         inputs, own = [], set(map(id, self._module.parameters()))
         for i in range(n):
-            listener, forward = (
-                Listener(self._tapped),
-                partial(self._network._forward, x[i : i + 1]),
-            )
+            listener = Listener(self._tapped)
+            forward = partial(self._calling.forward, self._module, x[i : i + 1])
             # Each row may take a branch that the rows examined at first did not.
-            with self._network._checking_operators():
+            with checking_operators(self._eager):
                 output = self._heard(listener, forward) if self._taps else forward()
             used_parameters(output, own)
             inputs.append(listener.inputs)
@@ -190,20 +163,10 @@ class Gradients:
         for name in reversed(self._others):
             whole = gradients.pop().to(self.dtype)
             factors[name] = Whole(whole.reshape(*whole.shape[:2], -1))
-        uses: dict[str, list[Outer]] = {name: [] for name in self._factored}
-        for tap in reversed(self._taps):
-            use = tap.factors(inputs.pop(), gradients.pop().to(self.dtype))
-            if tap.name in uses:
-                uses[tap.name].append(use)
-            elif tap.name in factors:
-                factors[tap.name].gradients.add_(use.whole())
-            else:
-                factors[tap.name] = Whole(use.whole())
-        return factors | {name: joined(each) for name, each in uses.items()}
-
-
-def _entries(taps: list[Tap], k: int) -> int:
-    return sum(tap.positions * (tap.fan_in + tap.looks_up + k * tap.fan_out) for tap in taps)
+        return factors | self._gathered(
+            (tap.name, tap.factors(inputs.pop(), gradients.pop().to(self.dtype)))
+            for tap in reversed(self._taps)
+        )
 
 
 def _gradients_of(output: Tensor, variables: Sequence[Tensor]) -> list[Tensor | None]:

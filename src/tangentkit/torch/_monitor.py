@@ -15,7 +15,7 @@ from tangentkit._analysis.laziness_rows import labelled_rows
 from tangentkit._analysis.problem import Problem
 from tangentkit._base.errors import DivergenceWarning, InputError, warn
 from tangentkit._base.validation import as_count, as_flag
-from tangentkit._models.training import BLOW_UP
+from tangentkit._training.descent import BLOW_UP
 from tangentkit.torch._calling import NotFiniteError
 from tangentkit.torch._network import TorchNetwork, wrap
 from tangentkit.torch._state import copy_of, differentiating, kept_random_state

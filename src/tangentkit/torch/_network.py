@@ -4,33 +4,34 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.errors import InputError, listing
 from tangentkit._base.memory import free_bytes
 from tangentkit._base.validation import as_positive
+from tangentkit._kernels.empirical.gradients import Gradients, Pullback, Result
 from tangentkit._models.network import Network
-from tangentkit._models.training import Trainer
 from tangentkit.torch._calling import Calling, require_finite
-from tangentkit.torch._eager import FirstOrderOnly, NeedsCompilerError
+from tangentkit.torch._eager import NeedsCompilerError, checking_operators
+from tangentkit.torch._gradients import find_taps, with_gradients
 from tangentkit.torch._guards import examine
 from tangentkit.torch._kernel import TorchKernel
-from tangentkit.torch._samples import as_numpy, batching_hint, read, read_samples
+from tangentkit.torch._samples import as_numpy, as_tensor, batching_hint, read, read_samples
 from tangentkit.torch._settings import full_precision, without_cudnn
-from tangentkit.torch._state import copy_of, differentiating, kept_attributes
+from tangentkit.torch._state import copy_of, differentiating, kept_attributes, trainable
 from tangentkit.torch._taps import Tap
-from tangentkit.torch._training import TorchTrainer, distance, largest_eigenvalue, weight_norm
 
 # PyTorch's random streams and settings are global.
 _LOCK = threading.RLock()
-_LARGEST_PASS_BYTES = 2**28
+_MAX_PASS_BYTES = 2**28
 
 
 def wrap(module: nn.Module, *, max_bytes: float | None = None) -> TorchNetwork:
@@ -99,23 +100,21 @@ class TorchNetwork(Network):
     def ntk(self) -> TorchKernel:
         return TorchKernel(self)
 
-    def ntk_tensor(self, X: Any, Z: Any = None) -> Array:
-        """Return the kernel between every pair of outputs, with shape (len(X), len(Z), k, k)."""
-        return self.ntk()._tensor(X, Z)
-
     def ntk_by_layer(self, X: Any, Z: Any = None) -> dict[str, Array]:
         """Return each layer's part of `ntk()(X, Z)`, by its name in `named_modules()`.
 
         The parts sum to the whole. A tied weight counts towards the first layer that holds it,
         and a parameter of the outermost module goes by its own name.
         """
-        return self.ntk()._by_layer(X, Z)
+        kernel, layer_of = self.ntk(), {name: _layer_of(name) for name in self._trainable()}
+        parts = kernel._sums(*kernel._pair(X, Z), 1, layer_of)
+        return {layer: part[:, 0, :, 0] for layer, part in parts.items()}
 
     def to_module(self) -> nn.Module:
         """Return a new module with this network's weights."""
         return copy_of(self._module)
 
-    def _with_module(self, module: nn.Module) -> TorchNetwork:
+    def _with_module(self, module: nn.Module) -> Self:
         """Adopt, uncopied and unchecked, a module that differs only in its weights."""
         network = copy.copy(self)
         network._module, network._callings = module, dict(self._callings)
@@ -123,8 +122,13 @@ class TorchNetwork(Network):
         return network
 
     def _trainable(self) -> dict[str, nn.Parameter]:
-        named = self._module.named_parameters()
-        return {name: p for name, p in named if p.requires_grad and p.numel()}
+        return trainable(self._module)
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter.detach() for parameter in self._trainable().values()]
+
+    def _copy(self) -> Self:
+        return self._with_module(copy_of(self._module))
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -140,9 +144,6 @@ class TorchNetwork(Network):
             torch.compiler.set_stance("force_eager" if self._eager else "default"),
         ):
             yield
-
-    def _checking_operators(self) -> AbstractContextManager[Any]:
-        return FirstOrderOnly() if self._eager else nullcontext()
 
     def _budget(self) -> float:
         if self._max_bytes is not None:
@@ -186,7 +187,7 @@ class TorchNetwork(Network):
             return self._callings[key]
         rows = samples if len(samples) else np.zeros((1, *samples.shape[1:]), samples.dtype)
         try:
-            with self._running(), kept_attributes(self._module), self._checking_operators():
+            with self._running(), kept_attributes(self._module), checking_operators(self._eager):
                 calling = examine(self._module, rows, name, Calling(self._device, self._dtype))
         except NeedsCompilerError:
             self._eager = False
@@ -195,36 +196,53 @@ class TorchNetwork(Network):
             self._callings[key] = calling
         return calling
 
-    def _tensor(self, samples: Array) -> Tensor:
-        return self._calling(samples).tensor(samples)
+    def _forward(self, X: Array) -> Tensor:
+        """Return the (n, k) outputs with their graph."""
+        calling = self._calling(X)
+        return calling.forward(self._module, calling.tensor(X))
 
-    def _forward(self, samples: Array | Tensor, module: nn.Module | None = None) -> Tensor:
-        """Return the (n, k) outputs of the module, or of a copy of it, with their graph."""
-        if isinstance(samples, Tensor):
-            shape = tuple(samples.shape[1:])
-            pairs = any(c.needs_pairs for key, c in self._callings.items() if key[0] == shape)
-            calling, x = Calling(self._device, samples.dtype, needs_pairs=pairs), samples
-        else:
-            calling, x = self._calling(samples), self._tensor(samples)
-        try:
-            return calling.outputs(self._module if module is None else module, x)
-        except IndexError as error:
-            raise InputError(
-                f"The module fails on samples from {x.min().item():g} to {x.max().item():g} "
-                f"({error}). Token ids must be within the vocabulary."
-            ) from error
+    def _vjp(self, X: Array) -> tuple[Array, Pullback]:
+        if len(X) == 0:
+            return np.zeros((0, self._calling(X).n_outputs)), lambda cotangent: ()
+        outputs, parameters = self._forward(X), list(self._trainable().values())
+
+        def pullback(cotangent: Array) -> list[Tensor]:
+            if not outputs.requires_grad:
+                return list(map(torch.zeros_like, parameters))
+            seed = as_tensor(cotangent, outputs.device, outputs.dtype)
+            found = torch.autograd.grad(outputs, parameters, seed, materialize_grads=True)
+            return [gradient.to_dense() for gradient in found]
+
+        return as_numpy(outputs).astype(np.float64), pullback
+
+    def _jvp(self, X: Array, tangents: Sequence[Tensor]) -> Array:
+        """Jᵀv is linear in v, so differentiating it multiplies by J."""
+        # The fused attention and cuDNN's recurrent layers have no second derivative.
+        with sdpa_kernel(SDPBackend.MATH), without_cudnn():
+            outputs, parameters = self._forward(X), list(self._trainable().values())
+            v = torch.zeros_like(outputs, requires_grad=True)
+            found = torch.autograd.grad(
+                outputs, parameters, v, create_graph=True, materialize_grads=True
+            )
+            overlaps = [(a.to_dense() * b).sum() for a, b in zip(found, tangents, strict=True)]
+            return as_numpy(torch.autograd.grad(overlaps, v)[0]).astype(np.float64)
+
+    def _with_gradients(
+        self, X: Array, job: Callable[[Gradients], Result], every_pair: bool = False
+    ) -> Result:
+        calling = self._calling(X)
+        with self._running():
+            if (kind := (X.shape[1:], calling.dtype)) not in self._taps:
+                self._taps[kind] = find_taps(self._module, calling, X)
+            return with_gradients(self._module, calling, self._taps[kind], self._eager, job)
+
+    def _require_finite(self, values: Array, what: str, name: str = "X") -> Array:
+        return require_finite(values, what, name)
 
     def _batches(self, X: Array) -> list[slice]:
         """Cut the rows so that a forward and a backward pass stay within the budget."""
-        room = min(self._budget(), _LARGEST_PASS_BYTES)
+        room = min(self._budget(), _MAX_PASS_BYTES)
         return spans(len(X), max(int(room // max(3 * self._calling(X).row_bytes, 1)), 1))
-
-    def _outputs(self, X: Array) -> Array:
-        outputs = np.empty((len(X), self._calling(X).n_outputs))
-        with self._running():
-            for rows in self._batches(X):
-                outputs[rows] = as_numpy(self._forward(X[rows]))
-        return require_finite(outputs, "output")
 
     def _require_outputs(self, n_columns: int, name: str = "y") -> None:
         if n_columns != self.n_outputs:
@@ -233,14 +251,7 @@ class TorchNetwork(Network):
                 "Give one column for each output; for class labels, use one-hot rows."
             )
 
-    def _trainer(self, X: Array) -> Trainer:
-        return TorchTrainer(self, X)
 
-    def _largest_eigenvalue(self, X: Array) -> float:
-        return largest_eigenvalue(self, X)
-
-    def _distance(self, other: Network) -> float:
-        return distance(self, other)
-
-    def _weight_norm(self) -> float:
-        return weight_norm(self)
+def _layer_of(parameter: str) -> str:
+    layer, parametrised, _ = parameter.partition(".parametrizations.")
+    return layer if parametrised else parameter.rpartition(".")[0] or parameter

@@ -122,3 +122,7 @@ def differentiating(device: torch.device) -> Iterator[None]:
         kept_random_state(device),
     ):
         yield
+
+
+def trainable(module: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: p for name, p in module.named_parameters() if p.requires_grad and p.numel()}

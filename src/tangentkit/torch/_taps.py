@@ -17,8 +17,10 @@ from torch.autograd.graph import Node, disable_saved_tensors_hooks, get_gradient
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from tangentkit.torch._factors import Lookup, Outer
+from tangentkit._kernels.empirical.factors import Outer
+from tangentkit._kernels.empirical.gradients import LinearUse
 from tangentkit.torch._graph import nodes_of
+from tangentkit.torch._lookup import Lookup
 
 _OPERANDS = ("input", "weight", "bias")
 _CONVOLUTION = (*_OPERANDS, "stride", "padding", "dilation", "groups")
@@ -60,8 +62,9 @@ class Tap:
         return self.weight_shape[self.looks_up]
 
     @property
-    def positions(self) -> int:
-        return math.prod(self.output_shape) // self.fan_out
+    def use(self) -> LinearUse:
+        positions = math.prod(self.output_shape) // self.fan_out
+        return LinearUse(positions, self.fan_in, self.fan_out, self.looks_up)
 
     def factors(self, inputs: Tensor, gradients: Tensor) -> Outer:
         """Lay out n rows' inputs, and the gradients of their k outputs, by position."""

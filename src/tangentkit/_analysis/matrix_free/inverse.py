@@ -10,9 +10,9 @@ from tangentkit._analysis.matrix_free.workspace import Workspace
 from tangentkit._base.arrays import Array, column_norms, spans
 from tangentkit._base.errors import ConvergenceWarning, warn
 from tangentkit._kernels.kernel import Kernel
-from tangentkit._linalg import preconditioner
-from tangentkit._linalg.backend import Backend
 from tangentkit._linalg.conjugate_gradients import VECTORS, conjugate_gradients
+from tangentkit._solvers import preconditioner
+from tangentkit._solvers.backend import Backend
 
 # Relative residuals in double and in single precision: the aim, and the most that is trusted.
 _DOUBLE_RESIDUALS, _SINGLE_RESIDUALS = (1e-8, 1e-6), (1e-5, 1e-3)

@@ -17,8 +17,8 @@ from tangentkit._estimators.core.state import State, array_entry, entry, require
 from tangentkit._estimators.core.views import View
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._kernels.tiles import RowOverflowError, prepared_row_bytes
-from tangentkit._linalg.backend import Backend
 from tangentkit._models.architecture import Architecture
+from tangentkit._solvers.backend import Backend
 
 # Larger blocks of the kernel are no faster.
 _MOST_BLOCK_ROWS, _FEWEST_BLOCK_ROWS = 4096, 16

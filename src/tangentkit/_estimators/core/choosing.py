@@ -13,8 +13,8 @@ from tangentkit._estimators.core.request import Request
 from tangentkit._estimators.core.rows import Former, Rows
 from tangentkit._estimators.core.shares import scaled_errors, stack
 from tangentkit._estimators.core.solving import solve_exactly
-from tangentkit._linalg.backend import Backend
 from tangentkit._linalg.ridge_path import RidgeSystem
+from tangentkit._solvers.backend import Backend
 
 # Ridges over the kernel's mean diagonal. The largest comes first, and so wins a tie.
 _RELATIVE_ALPHAS = np.logspace(2, -7, 19)

@@ -20,8 +20,8 @@ from tangentkit._estimators.core.solving import (
     Solved,
     solve_exactly,
 )
-from tangentkit._linalg.iterative_ridge import solve_iteratively
 from tangentkit._linalg.ridge_path import Solution
+from tangentkit._solvers.iterative_ridge import solve_iteratively
 
 Chosen = list[tuple[Candidate, float]]
 

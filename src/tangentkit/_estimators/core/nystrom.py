@@ -17,8 +17,8 @@ from tangentkit._estimators.core.request import Request
 from tangentkit._estimators.core.rows import Rows, average_copies, drawn, row_hashes
 from tangentkit._estimators.core.solving import Outcome, Solved
 from tangentkit._estimators.core.stream import Stream
-from tangentkit._linalg.nystrom import NYSTROM_ENTRY_BYTES, NystromRidge
 from tangentkit._linalg.ridge_path import Solution
+from tangentkit._solvers.nystrom import NYSTROM_ENTRY_BYTES, NystromRidge
 
 _MOST_SCORED_ROWS = 5000
 _FEWEST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 64, 4096

@@ -9,8 +9,8 @@ import numpy as np
 from tangentkit._analysis.cost import is_costly
 from tangentkit._base.arrays import Array
 from tangentkit._estimators.solvers import Solver
-from tangentkit._linalg.backend import Backend
 from tangentkit._models.architecture import Architecture
+from tangentkit._solvers.backend import Backend
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 
 from tangentkit._analysis.analysis import analyze
 from tangentkit._base.arrays import Array, root_mean_square
-from tangentkit._models.dense_network import DenseNetwork
 from tangentkit._models.network import Network
 from tangentkit._models.presets import MLP
+from tangentkit._models.stack_network import StackNetwork
 from tangentkit._paper.deep.measures import (
     alternating_labels,
     printed_rate,
@@ -59,8 +59,8 @@ def shrinking_trial(n: int, seed: int) -> Row:
 
 
 def _weights(network: Network) -> list[Array]:
-    assert isinstance(network, DenseNetwork)
-    return [layer.weights for layer in network._chains[0]]
+    assert isinstance(network, StackNetwork)
+    return [layer.matrix for layer in network._copies[0]]
 
 
 def measure(lab: Lab) -> Trials:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from tangentkit._base.arrays import Array
-from tangentkit._models.dense_network import DenseNetwork
 from tangentkit._models.network import Network
-from tangentkit._models.runs import TrainingRun
+from tangentkit._models.stack_network import StackNetwork
 from tangentkit._paper.lab import Row
+from tangentkit._training.runs import TrainingRun
 
 # The root-mean-square residual at which a network counts as trained.
 FITTED = 1e-6
@@ -14,8 +14,8 @@ FITTED = 1e-6
 
 def hidden_weights(network: Network) -> Array:
     """Return W, with a row for each neuron."""
-    assert isinstance(network, DenseNetwork)
-    return network._chains[0][0].weights
+    assert isinstance(network, StackNetwork)
+    return network._copies[0][0].matrix
 
 
 # A rate is the fall in the logarithm of the loss per step. It is negative if the loss rises.
@@ -34,7 +34,7 @@ def slowest_overall_rate(losses: Array) -> float:
     return float(np.min(np.log(losses[0] / losses[1:]) / np.arange(1, len(losses))))
 
 
-def fitting(run: TrainingRun, X: Array, promised: float) -> Row:
+def fitting(run: TrainingRun[Network], X: Array, promised: float) -> Row:
     """Compare a run that recorded every step with the rate that eq. 5 promises."""
     # Later steps would only measure rounding.
     fitted = np.flatnonzero(run.mse <= FITTED**2)

@@ -18,6 +18,7 @@ from tangentkit._paper.images import Images, on_sphere
 from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.rules import DELTA
 from tangentkit._paper.two_layer.measures import hidden_weights, promised_rate
+from tangentkit._training.trainer import run
 
 _ROWS, _HELD_OUT = 20, 20
 # The number of steps is proportional to λ_max / λ₀, and the claims all assume λ₀ > 0.
@@ -131,14 +132,16 @@ def train(sample: Sample, width: int, seed: int, kappa: float = 1.0) -> Run:
     checkpoints = set(np.geomspace(1, sample.steps, _CHECKPOINTS).round().astype(int))
     # Network.train reports only the loss, and Proposition 7 is about the whole residual.
     trainer = start._trainer(sample.X)
-    residuals = [sample.y - trainer.outputs[:, 0]]
+    residuals: list[Array] = []
     changes = [_change(start, start, sample)]
-    with trainer.running():
-        for step in range(1, sample.steps + 1):
-            trainer.step(sample.learning_rate * residuals[-1][:, None])
-            residuals.append(sample.y - trainer.outputs[:, 0])
-            if step in checkpoints:
-                changes.append(_change(start, trainer.network(), sample))
+
+    def record() -> None:
+        if len(residuals) in checkpoints:
+            changes.append(_change(start, trainer.network(), sample))
+        residuals.append(sample.y - trainer.outputs[:, 0])
+
+    advance = trainer.descent(sample.y[:, None], sample.learning_rate)
+    run(trainer, range(sample.steps + 1), advance, record)
     return Run(sample, np.array(residuals), tuple(changes))
 
 

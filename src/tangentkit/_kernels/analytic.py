@@ -1,0 +1,141 @@
+"""The kernels of any stack at infinite width: eq. 16, as a loop over the layers' own rules.
+
+This is the general engine. It runs on NumPy arrays and on PyTorch tensors, and the compiled fast
+paths in `fused` are tested against it. The rules themselves are each layer's `_kernel`.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tangentkit._base.arrays import Array, spans
+from tangentkit._base.blas import allowed_threads
+from tangentkit._base.memory import require_memory
+from tangentkit._base.namespace import AnyArray, namespace, nonzero_or_one, safe_sqrt
+from tangentkit._kernels.blocks import TILE_SIZE, Prepared, Tiling
+from tangentkit._kernels.kernel import Kernel
+from tangentkit._layers import stack
+from tangentkit._layers.dense import affine_layers
+from tangentkit._layers.inputs import input_spec, is_spatial, sample_shape
+from tangentkit._layers.stack import Stack
+from tangentkit._layers.state import Covariance, KernelState
+
+# Below this, 1 − |cos θ| has lost two digits to cancellation and is recomputed from a difference.
+_CLOSE = 1e-2
+# A tile's arrays hold about this many entries each, and a layer's rule has this many at once.
+_TILE_ENTRIES, _ARRAYS = 2**16, 32
+
+
+def output_state(layers: Stack, X: AnyArray, Z: AnyArray | None) -> KernelState:
+    """Return both kernels of each sample of `X` with each of `Z`, or with itself if that is None.
+
+    The samples have shape (n, *positions, channels), and the kernels (n, m) or (n, 1).
+    """
+    return stack.kernel(layers, input_state(layers, X, Z))
+
+
+def input_state(layers: Stack, X: AnyArray, Z: AnyArray | None) -> KernelState:
+    """Return Σ = x·z / channels and Ψ = 0."""
+    xp, paired = namespace(X), _is_paired(layers)
+    left = _products(X[:, None], X[:, None], paired)
+    if Z is None:
+        cross = right = left
+    else:
+        cross, right = _products(X[:, None], Z[None], paired), _products(Z[None], Z[None], paired)
+    one_minus_cos = None
+    if X.ndim == 2:
+        one_minus_cos = xp.zeros_like(cross) if Z is None else _one_minus_cos(X, Z)
+    fan_in = X.shape[-1] if affine_layers(layers)[0]._divided else 1
+    nngp = 1 / fan_in * Covariance(cross, left, right, paired, one_minus_cos)
+    return KernelState(nngp, xp.zeros_like(cross))
+
+
+def _is_paired(layers: Stack) -> bool:
+    return any(layer._mixes_positions for layer in stack.walk(layers))
+
+
+def _products(x: AnyArray, z: AnyArray, paired: bool) -> AnyArray:
+    """Sum over the channels of arrays whose first two axes broadcast."""
+    xp, positions = namespace(x), x.shape[2:-1]
+    x, z = (xp.reshape(a, (*a.shape[:2], math.prod(positions), a.shape[-1])) for a in (x, z))
+    if paired:
+        products = x @ z.mT
+    elif x.shape[1] == z.shape[0] == 1:  # One matrix product for each position.
+        by_position = xp.moveaxis(x[:, 0], 0, 1) @ xp.moveaxis(z[0], 0, 2)
+        products = xp.moveaxis(by_position, 0, 2)
+    else:
+        products = xp.sum(x * z, axis=-1)
+    return xp.reshape(products, (*products.shape[:2], *positions * (1 + paired)))
+
+
+def _one_minus_cos(X: AnyArray, Z: AnyArray) -> AnyArray:
+    """Return 1 − |cos θ| between rows, to full precision even where they nearly coincide."""
+    xp, u, v = namespace(X), _unit(X), _unit(Z)
+    cosines = u @ v.mT
+    result = 1 - xp.abs(cosines)
+    rows, columns = xp.nonzero(result < _CLOSE)
+    for part in spans(len(rows), max(_TILE_ENTRIES // X.shape[1], 1)):
+        i, j = rows[part], columns[part]
+        result[i, j] = xp.sum((u[i] - xp.sign(cosines[i, j])[:, None] * v[j]) ** 2, axis=1) / 2
+    return result
+
+
+def _unit(X: AnyArray) -> AnyArray:
+    xp = namespace(X)
+    X = X / nonzero_or_one(xp.max(xp.abs(X), axis=1, keepdims=True))  # Now no square overflows.
+    return X / nonzero_or_one(safe_sqrt(xp.sum(X * X, axis=1, keepdims=True)))
+
+
+@dataclass(frozen=True, repr=False)
+class AnalyticKernel(Kernel):
+    """A stack's NTK if `tangent`, and otherwise its NNGP."""
+
+    layers: Stack
+    tangent: bool
+    name: str = field(compare=False)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def _samples(self, X: ArrayLike, name: str) -> Array:
+        samples = super()._samples(X, name)
+        if not is_spatial(self.layers):
+            return samples
+        images = self._shaped(samples, name)
+        threads = allowed_threads()
+        require_memory(
+            threads * self._tiling(images).working_bytes,
+            f"This kernel of {images.shape[1]} × {images.shape[2]} images on {threads} threads",
+            "Use smaller images, fewer threads, or a stride in place of the first AvgPool.",
+        )
+        return images
+
+    def _shaped(self, X: Array, name: str = "X") -> Array:
+        return X.reshape(len(X), *sample_shape(self.layers, X.shape[1:], name))
+
+    def _tiling(self, X: Array) -> Tiling:
+        specs = stack.specs(self.layers, input_spec(self.layers, X.shape[1:], width=1))
+        entries = max(math.prod(spec.positions) for spec in specs) ** (1 + _is_paired(self.layers))
+        side = min(max(math.isqrt(_TILE_ENTRIES // entries), 1), TILE_SIZE)
+        return Tiling(side, working_bytes=_ARRAYS * 8 * entries * side * side)
+
+    def _prepare(self, X: Array, dtype: np.dtype[Any]) -> Prepared:
+        return (self._shaped(X).astype(np.float64, copy=False),)
+
+    def _block(self, left: Prepared, right: Prepared, dtype: np.dtype[Any]) -> Array:
+        return self._entries(left[0], right[0]).astype(dtype, order="C", copy=False)
+
+    def _diagonal(self, prepared: Prepared) -> Array:
+        (X,) = prepared
+        blocks = spans(len(X), self._tiling(X).max_rows ** 2)
+        return np.concatenate(
+            [np.zeros(0), *(self._entries(X[rows], None)[:, 0] for rows in blocks)]
+        )
+
+    def _entries(self, X: Array, Z: Array | None) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):  # The diagonal's check reports these.
+            state = output_state(self.layers, X, Z)
+        return state.ntk if self.tangent else state.nngp.cross

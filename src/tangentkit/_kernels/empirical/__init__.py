@@ -1,0 +1,1 @@
+"""The tangent kernel of a real network, built in or wrapped, from its gradient factors."""

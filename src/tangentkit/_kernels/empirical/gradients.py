@@ -1,0 +1,156 @@
+"""What a real network provides, so that its kernel and its training are each written once."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from tangentkit._base.arrays import Array
+from tangentkit._base.memory import free_bytes
+from tangentkit._base.namespace import AnyArray
+from tangentkit._kernels.empirical.factors import Factors, Outer, Whole, joined
+from tangentkit._linalg.rounding import DOUBLE
+
+Result = TypeVar("Result")
+# From an (n, k) cotangent of the outputs to the gradient of each trainable parameter.
+Pullback: TypeAlias = Callable[[Array], Iterable[AnyArray]]
+
+# In multiply-adds of a matrix product, about what it costs to write an entry and read it back.
+_ENTRY_COST = 25
+
+
+class LinearUse(NamedTuple):
+    """One use of a parameter as a linear map, on one row."""
+
+    positions: int
+    fan_in: int
+    fan_out: int
+    looks_up: bool = False  # Whether its inputs are ids that stand for one-hot rows.
+
+
+@dataclass(eq=False)
+class Gradients(ABC):
+    """Works out each row's gradients, and says how much memory that takes."""
+
+    n_outputs: int
+    sizes: Mapping[str, int]  # Of each trainable parameter.
+    uses: Mapping[str, Sequence[LinearUse]]  # For those whose every use is a linear map.
+    pass_bytes: int  # What one row's forward pass keeps.
+    prototype: AnyArray  # An array of the factors' library, dtype and device.
+    factored: set[str] = field(default_factory=set)
+
+    @abstractmethod
+    def __call__(self, X: Array, outputs: slice) -> Factors: ...
+
+    def choose_factors(self, partners: int, every_pair: bool = False) -> None:
+        """Keep a weight in factors if that is cheaper, when each row meets `partners` others."""
+        k = self.n_outputs
+        pairs = k * k if every_pair else k
+        self.factored = set()
+        for name, uses in self.uses.items():
+            positions, size = sum(use.positions for use in uses), self.sizes[name]
+            each = uses[0].fan_in + pairs * uses[0].fan_out + 2 * _ENTRY_COST * pairs // k
+            forming = k * (positions * uses[0].fan_in * uses[0].fan_out + _ENTRY_COST * size)
+            alike = len({use.looks_up for use in uses}) == 1
+            if alike and partners * positions**2 * each <= partners * pairs * size + forming:
+                self.factored.add(name)
+
+    def kept_bytes(self, k: int) -> int:
+        """Return the size of one row's factors, for `k` of the outputs."""
+        whole = sum(size for name, size in self.sizes.items() if name not in self.factored)
+        return self.prototype.itemsize * (k * whole + self._entries(self.factored, k))
+
+    def working_bytes(self, k: int) -> int:
+        """Return the most that it takes to work out one row's factors."""
+        factors = self.prototype.itemsize * self._entries(self.uses, k) + self.kept_bytes(k)
+        return (2 + k) * self.pass_bytes + 2 * factors
+
+    def fixed_bytes(self) -> int:
+        """Return what a pass takes however few its rows."""
+        return 0
+
+    def parameter_bytes(self) -> int:
+        return self.prototype.itemsize * sum(self.sizes.values())
+
+    def max_positions(self) -> int:
+        each = (sum(use.positions for use in self.uses[name]) for name in self.factored)
+        return max(each, default=1)
+
+    def _gathered(self, found: Iterable[tuple[str, Outer]]) -> Factors:
+        """Join the uses of each parameter, in the form that was chosen for it."""
+        wholes: Factors = {}
+        uses: dict[str, list[Outer]] = {}
+        for name, use in found:
+            if name in self.factored:
+                uses.setdefault(name, []).append(use)
+            elif name in wholes:
+                wholes[name].gradients[...] += use.whole()
+            else:
+                wholes[name] = Whole(use.whole())
+        return wholes | {name: joined(each) for name, each in uses.items()}
+
+    def _entries(self, names: Iterable[str], k: int) -> int:
+        uses = (use for name in names for use in self.uses[name])
+        return sum(use.positions * (use.fan_in + use.looks_up + k * use.fan_out) for use in uses)
+
+
+class Differentiable(ABC):
+    """A function of samples and parameters. Its outputs and their tangents are (n, k) in NumPy."""
+
+    _epsilon = DOUBLE  # The relative precision of its arithmetic.
+    _max_bytes: float | None = None
+
+    @abstractmethod
+    def _samples(self, X: Any, name: str, *, allow_empty: bool = False) -> Array: ...
+
+    @abstractmethod
+    def _parameters(self) -> list[AnyArray]:
+        """Return the trainable parameters themselves, not copies."""
+
+    @abstractmethod
+    def _batches(self, X: Array) -> list[slice]:
+        """Cut the rows so that a forward and a backward pass stay within the budget."""
+
+    @abstractmethod
+    def _vjp(self, X: Array) -> tuple[Array, Pullback]:
+        """Return one batch's outputs, and a function for one product with Jᵀ."""
+
+    @abstractmethod
+    def _jvp(self, X: Array, tangents: Sequence[AnyArray]) -> Array:
+        """Return J times a tangent for each parameter, for one batch."""
+
+    @abstractmethod
+    def _with_gradients(
+        self, X: Array, job: Callable[[Gradients], Result], every_pair: bool = False
+    ) -> Result:
+        """Run `job` on the gradients of samples like `X`. It may be run more than once.
+
+        Unless `every_pair`, they need only give the right mean kernel over the outputs.
+        """
+
+    @abstractmethod
+    def _require_finite(self, values: Array, what: str, name: str = "X") -> Array:
+        """Return the "output" or "kernel" of some rows, or say why it is not finite."""
+
+    def _running(self) -> AbstractContextManager[Any]:
+        """Hold this around `_vjp`, `_jvp` and the use of what they return."""
+        return nullcontext()
+
+    def _budget(self) -> float:
+        return free_bytes() / 2 if self._max_bytes is None else self._max_bytes
+
+    def _apply(self, X: Array) -> Array:
+        with self._running():
+            parts = [self._vjp(X[rows])[0] for rows in self._batches(X) or [slice(0)]]
+        return np.concatenate(parts)
+
+    def _summed_vjp(self, X: Array, cotangent: Array) -> list[AnyArray]:
+        """Return Jᵀ `cotangent` over all the batches."""
+        totals: list[AnyArray] = []
+        for rows in self._batches(X):
+            parts = self._vjp(X[rows])[1](cotangent[rows])
+            totals = [a + b for a, b in zip(totals, parts, strict=True)] if totals else list(parts)
+        return totals

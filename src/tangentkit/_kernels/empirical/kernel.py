@@ -1,0 +1,160 @@
+"""A real network's tangent kernel (eq. 1)."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy.sparse.linalg import LinearOperator
+
+from tangentkit._base.arrays import Array, all_finite
+from tangentkit._base.memory import require_memory
+from tangentkit._base.namespace import to_numpy
+from tangentkit._base.validation import as_float_dtype, as_positive
+from tangentkit._kernels.blocks import TILE_SIZE, Prepared, Tiling
+from tangentkit._kernels.empirical.factors import Factors
+from tangentkit._kernels.empirical.gradients import Differentiable, Gradients
+from tangentkit._kernels.empirical.operator import GradientOperator
+from tangentkit._kernels.empirical.sweep import Sweep, diagonal, mirror
+from tangentkit._kernels.kernel import Kernel
+from tangentkit._kernels.store import Folder, TileStore
+from tangentkit._kernels.tiles import overflow
+
+# What the factors of one side of a tile may take to work out, and their products to hold.
+_TILE_BYTES = 2**28
+
+
+@dataclass(frozen=True)
+class _Rows:
+    factors: Factors
+    n_outputs: int
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for each in self.factors.values() for part in each.parts().values())
+
+
+@dataclass(frozen=True, repr=False)
+class EmpiricalKernel(Kernel):
+    """The mean over the outputs of J Jᵀ, in the network's own precision and within its budget.
+
+    Gradients are far larger than their rows, so a `Sweep` decides which to keep. Tiles serve only
+    stores and small budgets.
+    """
+
+    network: Differentiable
+
+    def __repr__(self) -> str:
+        return f"{self.network!r}.ntk()"
+
+    def diag(self, X: Any) -> Array:
+        return self._diag(self._samples(X, "X"), "X")
+
+    def _diag(self, X: Array, name: str) -> Array:
+        if len(X) == 0:
+            return np.zeros(0)
+        budget = self.network._budget()
+        found = self.network._with_gradients(X, lambda gradients: diagonal(gradients, X, budget))
+        return self.network._require_finite(found, "kernel", name)
+
+    def operator(
+        self,
+        X: Any,
+        Z: Any = None,
+        max_bytes: float | None = None,
+        *,
+        dtype: DTypeLike = "float64",
+        store: Folder | None = None,
+    ) -> LinearOperator:
+        """Return a SciPy `LinearOperator`, which works on tiles only if it has to."""
+        if store is None and as_float_dtype(dtype) == np.float64:
+            with suppress(MemoryError):  # Tiles need no room for a copy of the parameters.
+                return self._gradient_operator(X, Z, max_bytes)
+        return super().operator(X, Z, max_bytes, dtype=dtype, store=store)
+
+    def _gradient_operator(self, X: Any, Z: Any, max_bytes: float | None) -> GradientOperator:
+        own = self.network._budget()
+        budget = own if max_bytes is None else as_positive(max_bytes, "max_bytes")
+        left, right = self._pair(X, Z)
+        return GradientOperator(self.network, left, left if right is None else right, budget)
+
+    def _samples(self, X: Any, name: str) -> Array:
+        return self.network._samples(X, name, allow_empty=True)
+
+    def _assemble(
+        self, left: Array, right: Array | None, precision: np.dtype[Any], kept: TileStore | None
+    ) -> Array:
+        if kept is not None:
+            return super()._assemble(left, right, precision, kept)
+        return _narrowed(self._full(left, right, 1)[:, 0, :, 0], precision)
+
+    def _full(self, X: Array, Z: Array | None, k: int) -> Array:
+        """Return the (n, k, m, k) kernel between all k outputs, or for k = 1 their mean."""
+        return self._sums(X, Z, k, {})[""]
+
+    def _sums(
+        self, X: Array, Z: Array | None, k: int, group_of: Mapping[str, str]
+    ) -> dict[str, Array]:
+        """Return the part of `_full` from each group of parameters. With none, all are in ""."""
+        groups = dict.fromkeys(group_of.values() or [""])
+        n, m = len(X), len(X if Z is None else Z)
+        require_memory(
+            8 * len(groups) * math.prod((n, k, m, k)),
+            f"A kernel of {len(groups) * k * k:,} × {n:,} × {m:,} entries",
+            "Use fewer rows, or ntk().operator(X, Z), which never holds it.",
+        )
+        sums = {group: np.zeros((n, k, m, k)) for group in groups}
+
+        def job(gradients: Gradients) -> None:
+            for part in sums.values():
+                part.fill(0)
+            sweep = Sweep(gradients, X, Z, self.network._budget(), every_pair=k > 1)
+            with np.errstate(invalid="ignore", over="ignore"):
+                sweep.add_to(lambda name: sums[group_of.get(name, "")])
+            for part in sums.values():
+                part /= gradients.n_outputs / k
+
+        if n and m:
+            self.network._with_gradients(X, job, every_pair=k > 1)
+        for part in sums.values():
+            if Z is None:
+                mirror(part.reshape(n * k, n * k))
+            if not all_finite(part):  # The diagonals say which row is at fault.
+                self._diag(X, "X")
+                self._diag(X if Z is None else Z, "Z")
+                self.network._require_finite(part, "kernel")
+        return sums
+
+    def _tiling(self, X: Array) -> Tiling:
+        def job(gradients: Gradients) -> Tiling:
+            gradients.choose_factors(TILE_SIZE)
+            by_factors = _TILE_BYTES // gradients.working_bytes(gradients.n_outputs)
+            by_products = math.isqrt(_TILE_BYTES // 32) // gradients.max_positions()
+            return Tiling(max(min(TILE_SIZE, by_factors, by_products), 1))
+
+        return self.network._with_gradients(X, job)
+
+    def _prepare(self, X: Array, dtype: np.dtype[Any]) -> Prepared:
+        def job(gradients: Gradients) -> _Rows:
+            gradients.choose_factors(TILE_SIZE)
+            return _Rows(gradients(X, slice(0, gradients.n_outputs)), gradients.n_outputs)
+
+        return (self.network._with_gradients(X, job),)
+
+    def _block(self, left: Prepared, right: Prepared, dtype: np.dtype[Any]) -> Array:
+        (rows,), (columns,) = left, right
+        parts = (each.products(columns.factors[name], False) for name, each in rows.factors.items())
+        return _narrowed(to_numpy(sum(parts))[:, 0, :, 0] / rows.n_outputs, dtype)
+
+    def _diagonal(self, prepared: Prepared) -> Array:
+        (rows,) = prepared
+        return to_numpy(sum(each.squares() for each in rows.factors.values())) / rows.n_outputs
+
+
+def _narrowed(matrix: Array, dtype: np.dtype[Any]) -> Array:
+    if dtype != matrix.dtype and np.abs(matrix).max(initial=0) > np.finfo(dtype).max:
+        raise overflow(dtype)
+    return matrix.astype(dtype, copy=False)

@@ -1,0 +1,34 @@
+"""Choosing the cheapest way to compute a stack's kernel."""
+
+from tangentkit._kernels.analytic import AnalyticKernel
+from tangentkit._kernels.fused.dense import DenseKernel
+from tangentkit._kernels.fused.duals import DUALS
+from tangentkit._kernels.fused.rectified import RectifiedKernel
+from tangentkit._kernels.fused.relu import ReluKernel
+from tangentkit._layers.combinators import Residual
+from tangentkit._layers.conv import Conv
+from tangentkit._layers.dense import Dense, PaperDense
+from tangentkit._layers.inputs import is_spatial
+from tangentkit._layers.norm import LayerNorm
+from tangentkit._layers.pooling import AvgPool, Flatten, GlobalAvgPool
+from tangentkit._layers.stack import Stack, walk
+
+# These exact classes: a subclass may have another rule. Any other layer takes the general engine.
+_DENSE = {Dense, LayerNorm, Residual, Flatten, *DUALS}
+_KNOWN_IF_FLAT, _KNOWN_IF_SPATIAL = {*_DENSE, PaperDense}, {*_DENSE, Conv, AvgPool, GlobalAvgPool}
+
+
+def kernel_of(layers: Stack, tangent: bool, name: str) -> AnalyticKernel:
+    """Return the stack's NTK if `tangent`, and otherwise its NNGP."""
+    spatial = is_spatial(layers)
+    if not set(map(type, walk(layers))) <= (_KNOWN_IF_SPATIAL if spatial else _KNOWN_IF_FLAT):
+        return AnalyticKernel(layers, tangent, name)
+    if spatial:
+        # Importing it takes a while, since it defines a numba type.
+        from tangentkit._kernels.fused.conv.kernel import ConvKernel
+
+        return ConvKernel(layers, tangent, name)
+    for kind in (ReluKernel, RectifiedKernel):
+        if (kernel := kind(layers, tangent, name))._applies:
+            return kernel
+    return DenseKernel(layers, tangent, name)

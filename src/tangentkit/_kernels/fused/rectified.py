@@ -1,0 +1,123 @@
+"""Dense stacks whose activations are all ReLU-like, on angles so that close rows keep their digits.
+
+A pair's state is its gap, 1 − cos θ in [0, 2], and its tangent kernel over its two norms.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tangentkit._base.arrays import Array
+from tangentkit._kernels.blocks import Prepared
+from tangentkit._kernels.fused.arccos import angle_and_closing
+from tangentkit._kernels.fused.dense import DenseKernel
+from tangentkit._kernels.fused.dense_steps import Program
+from tangentkit._kernels.fused.duals.rectifier import RectifierDual
+from tangentkit._kernels.fused.jit import compiled, use_widest_vectors
+from tangentkit._kernels.fused.relu_recursion import add_bias
+from tangentkit._layers.activations import Activation, Rectifier
+from tangentkit._layers.dense import Affine, affine_layers
+from tangentkit._layers.norm import VARIANCE_FLOOR, LayerNorm
+from tangentkit._layers.stack import walk
+
+
+class RectifiedKernel(DenseKernel):
+    """In prepared rows, the norms are those at the output and the variances give way to mixes.
+
+    A mix holds the parts of a row's norm that come from each of two independent terms: an affine
+    step's input and its bias, or a Residual's input and its branch.
+    """
+
+    @property
+    def _applies(self) -> bool:
+        activations = (layer for layer in walk(self.layers) if isinstance(layer, Activation))
+        return all(isinstance(layer, Rectifier) for layer in activations) and all(
+            layer._init_std == 1 for layer in affine_layers(self.layers)
+        )
+
+    def _prepare(self, X: Array, dtype: np.dtype[Any]) -> Prepared:
+        rows, factors, norms, diagonal, _ = super()._prepare(X, dtype)
+        mixes: list[Array] = []
+        with np.errstate(over="ignore", invalid="ignore"):  # The diagonal's check reports it.
+            norms = _carry_norms(self._program, norms, mixes)
+        return rows, factors, norms, diagonal, np.stack(mixes, axis=1)
+
+    def _spread(self, right: Prepared, height: int) -> Prepared:
+        return right[2], np.ascontiguousarray(right[4].transpose(1, 2, 0))
+
+    def _strip(self, gaps: Array, left: Prepared, across: Prepared) -> Array:
+        gaps = np.where(np.signbit(gaps), 2 + gaps, gaps)
+        tangent = np.zeros(gaps.shape)
+        mixes = zip(np.ascontiguousarray(left[4].transpose(1, 2, 0)), across[1], strict=True)
+        _carry_pairs(self._program, gaps, tangent, mixes)
+        kernel: Array = (tangent if self.tangent else 1 - gaps) * np.outer(left[2], across[0])
+        return kernel
+
+
+def _carry_norms(program: Program, norms: Array, mixes: list[Array]) -> Array:
+    def add(first: Array, second: Array) -> Array:
+        total: Array = np.hypot(first, second)
+        mix = np.stack([first, second], axis=1) / total[:, None]
+        mixes.append(np.where(total[:, None] > 0, mix, (1.0, 0.0)))
+        return total
+
+    for step in program:
+        if isinstance(step, Affine):
+            norms = add(step.weight_std * norms, np.full_like(norms, step.bias_std))
+        elif isinstance(step, RectifierDual):
+            norms = math.sqrt(step.activation._mean_square) * norms
+        elif isinstance(step, LayerNorm):
+            norms = norms / np.hypot(norms, math.sqrt(VARIANCE_FLOOR))
+        elif isinstance(step, tuple):
+            norms = add(norms, _carry_norms(step, norms, mixes))
+    return norms
+
+
+def _carry_pairs(
+    program: Program, gaps: Array, tangent: Array, mixes: Iterator[tuple[Array, Array]]
+) -> None:
+    for step in program:
+        if isinstance(step, Affine):
+            _affine(gaps, tangent, *next(mixes), float(step._trainable))
+        elif isinstance(step, RectifierDual):
+            kink = step.activation._kink / step.activation._mean_square
+            _rectify(gaps.reshape(-1), tangent.reshape(-1), kink)
+        elif isinstance(step, tuple):
+            branch = gaps.copy(), tangent.copy()
+            _carry_pairs(step, *branch, mixes)
+            _join(gaps, tangent, *next(mixes), *branch)
+
+
+@compiled
+def _affine(gaps: Array, tangent: Array, left: Array, right: Array, trainable: float) -> None:
+    for i in range(gaps.shape[0]):
+        p, q = left[0, i], left[1, i]
+        for j in range(gaps.shape[1]):
+            gaps[i, j] = gap = add_bias(gaps[i, j], p, q, right[0, j], right[1, j])
+            tangent[i, j] = tangent[i, j] * (p * right[0, j]) + trainable * (1.0 - gap)
+
+
+@compiled
+def _join(
+    gaps: Array, tangent: Array, left: Array, right: Array, other_gaps: Array, other: Array
+) -> None:
+    for i in range(gaps.shape[0]):
+        p, q = left[0, i], left[1, i]
+        for j in range(gaps.shape[1]):
+            weight = q * right[1, j]
+            gap = add_bias(gaps[i, j], p, q, right[0, j], right[1, j])
+            gaps[i, j] = gap + weight * other_gaps[i, j]
+            tangent[i, j] = tangent[i, j] * (p * right[0, j]) + weight * other[i, j]
+
+
+@compiled
+def _rectify(gaps: Array, tangent: Array, kink: float) -> None:
+    use_widest_vectors()
+    for k in range(len(gaps)):
+        gap = gaps[k]
+        mirrored = max(min(gap, 2.0 - gap), 0.0)
+        angle, closing = angle_and_closing(mirrored)
+        tangent[k] *= 1.0 - kink * (angle if gap <= 1 else 1.0 - angle)
+        gaps[k] = (gap if gap <= 1 else mirrored + (2.0 - kink) * (gap - 1.0)) - kink * closing

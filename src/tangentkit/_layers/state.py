@@ -1,0 +1,146 @@
+"""The kernels that pass from layer to layer at infinite width.
+
+Between n and m samples, an array has shape (n, m, *positions) if it compares each position only
+with itself, and (n, m, *positions, *positions) if it is `paired`: each with every other.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tangentkit._base.namespace import AnyArray, namespace, nonzero_or_one, safe_sqrt
+
+# A correlation within this many roundings of ±1 is ±1, as a square root would magnify the error.
+_ROUNDINGS = 16
+
+
+@dataclass(frozen=True)
+class GaussianPair:
+    """Centred Gaussian pairs (u, v) at an angle θ, where cos θ is their correlation."""
+
+    covariance: AnyArray
+    var_u: AnyArray
+    var_v: AnyArray
+    exact_one_minus_cos: AnyArray | None = None
+
+    @cached_property
+    def scale(self) -> AnyArray:
+        return safe_sqrt(self.var_u) * safe_sqrt(self.var_v)
+
+    @cached_property
+    def sign(self) -> AnyArray:
+        xp = namespace(self.covariance)
+        return 1 - 2 * xp.astype(self.covariance < 0, self.covariance.dtype)
+
+    @cached_property
+    def one_minus_cos(self) -> AnyArray:
+        """1 − |cos θ|."""
+        if self.exact_one_minus_cos is not None:
+            return self.exact_one_minus_cos
+        xp = namespace(self.covariance)
+        rounded = 1 - self.sign * self.covariance / nonzero_or_one(self.scale)
+        return xp.where(rounded < _ROUNDINGS * xp.finfo(rounded.dtype).eps, 0.0, rounded)
+
+    @cached_property
+    def acute_angle(self) -> AnyArray:
+        """θ or π − θ, whichever is smaller."""
+        return 2 * namespace(self.covariance).asin(safe_sqrt(self.one_minus_cos / 2))
+
+    @cached_property
+    def sin_squared(self) -> AnyArray:
+        return self.one_minus_cos * (2 - self.one_minus_cos)
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """Σ between two sets of samples (`cross`), and of each sample with itself (`left`, `right`).
+
+    Near ±1, a correlation worked out from Σ keeps only half the digits of its angle. So
+    `one_minus_cos` carries 1 − |cos θ| beside it, for as long as the layers can keep it exact.
+    """
+
+    cross: AnyArray
+    left: AnyArray  # (n, 1, ...)
+    right: AnyArray  # (1, m, ...)
+    paired: bool
+    one_minus_cos: AnyArray | None = None
+
+    @property
+    def rank(self) -> int:
+        """How many axes of positions a sample has."""
+        return (self.cross.ndim - 2) // (1 + self.paired)
+
+    def map(self, function: Callable[[AnyArray], AnyArray]) -> Covariance:
+        return Covariance(
+            function(self.cross), function(self.left), function(self.right), self.paired
+        )
+
+    def pairs(self) -> tuple[GaussianPair, GaussianPair, GaussianPair]:
+        """Return the Gaussians behind `cross`, `left` and `right`."""
+        (left_u, left_v), (right_u, right_v) = map(self._variances, (self.left, self.right))
+        return (
+            GaussianPair(self.cross, left_u, right_v, self.one_minus_cos),
+            GaussianPair(self.left, left_u, left_v),
+            GaussianPair(self.right, right_u, right_v),
+        )
+
+    def same_positions(self, kernel: AnyArray) -> AnyArray:
+        """Return the entries between each position and itself, along one last axis."""
+        shape = (*kernel.shape[:2], math.prod(kernel.shape[2 : 2 + self.rank]))
+        xp = namespace(kernel)
+        if not self.paired:
+            return xp.reshape(kernel, shape)
+        return xp.linalg.diagonal(xp.reshape(kernel, (*shape, shape[-1])))
+
+    def __rmul__(self, factor: float) -> Covariance:
+        return replace(self.map(lambda kernel: factor * kernel), one_minus_cos=self.one_minus_cos)
+
+    def __add__(self, other: Covariance | float) -> Covariance:
+        """Add the covariance of an independent term. A number is the variance of a bias."""
+        if not isinstance(other, Covariance):
+            if other == 0:
+                return self
+            bias = self.map(lambda kernel: namespace(kernel).full_like(kernel, other))
+            other = replace(bias, one_minus_cos=0.0)
+        total = Covariance(
+            self.cross + other.cross, self.left + other.left, self.right + other.right, self.paired
+        )
+        if self.one_minus_cos is None or other.one_minus_cos is None:
+            return total
+        return replace(total, one_minus_cos=total._part_from(self) + total._part_from(other))
+
+    def _part_from(self, term: Covariance) -> AnyArray:
+        """Return one independent term's part of 1 − |cos θ|, as a sum in which nothing cancels."""
+        p = safe_sqrt(term.left / nonzero_or_one(self.left))
+        q = safe_sqrt(term.right / nonzero_or_one(self.right))
+        own: AnyArray = term.one_minus_cos
+        same_side = (term.cross < 0) == (self.cross < 0)
+        xp = namespace(self.cross)
+        return p * q * xp.where(same_side, own, 2 - own) + (p - q) ** 2 / 2
+
+    def _variances(self, own: AnyArray) -> tuple[AnyArray, AnyArray]:
+        """Return each position's variance, shaped to stand on the left and on the right."""
+        if not self.paired:
+            return own, own
+        variances, xp = self.same_positions(own), namespace(own)
+        samples, positions, ones = own.shape[:2], own.shape[2 : 2 + self.rank], (1,) * self.rank
+        return (
+            xp.reshape(variances, (*samples, *positions, *ones)),
+            xp.reshape(variances, (*samples, *ones, *positions)),
+        )
+
+
+@dataclass(frozen=True)
+class KernelState:
+    nngp: Covariance  # Σ
+    ntk: AnyArray  # Ψ, shaped as `nngp.cross`
+
+    def map(self, function: Callable[[AnyArray], AnyArray]) -> KernelState:
+        """Apply a linear map of positions, which acts on both kernels alike."""
+        return KernelState(self.nngp.map(function), function(self.ntk))
+
+    def __add__(self, other: KernelState) -> KernelState:
+        return KernelState(self.nngp + other.nngp, self.ntk + other.ntk)

@@ -1,1 +1,0 @@
-"""The private list of steps that every architecture compiles to."""

@@ -1,0 +1,1 @@
+"""Solving with a kernel matrix, whole or by its products."""

@@ -1,0 +1,1 @@
+"""Training a real network, built in or wrapped."""
