@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.samples import AnySamples, read_samples
@@ -24,7 +25,7 @@ class Tiling(NamedTuple):
 
 
 class BlockSource(ABC):
-    def _samples(self, X: AnySamplesLike, name: str) -> AnySamples:
+    def _samples(self, X: ArrayLike, name: str) -> AnySamples:
         """Return checked samples: one array, or `Samples` for a kernel that reads several."""
         return read_samples(X, name, allow_empty=True)
 
