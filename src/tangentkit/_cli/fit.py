@@ -59,11 +59,9 @@ def fit(
     It needs no tuning: unless an option describes an architecture, several are tried and blended.
     """
     # Imported late, so that --help is instant.
-    from tangentkit._cli.training import train
     from tangentkit._data.dataset import load_dataset
     from tangentkit._data.options import ReadOptions
     from tangentkit._kernels.store import as_folder
-    from tangentkit._storage.saving import save
 
     choice = ModelChoice(**take(options, ModelChoice))
     architecture = choice.architecture(model) if model is not None or choice.given else None
@@ -73,6 +71,10 @@ def fit(
     chosen = chosen_solver(solver, store)
     with progress("Reading"):
         dataset = load_dataset(data, target=target, labels=labels, drop=drop, options=reading)
+    # Later still, so that a bad file is refused without waiting for scikit-learn.
+    from tangentkit._cli.training import train
+    from tangentkit._storage.saving import save
+
     with progress("Fitting"):
         training = train(
             dataset,

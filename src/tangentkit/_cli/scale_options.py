@@ -78,8 +78,6 @@ def scheduler_option(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def chosen_solver(method: Any, store: Path | None) -> Solver | str:
-    from tangentkit._cli.training import Stored
-
     if method == "nystrom":
         if store is not None:
             raise InputError("--solver nystrom keeps no tiles. Leave out --store.")
@@ -87,4 +85,8 @@ def chosen_solver(method: Any, store: Path | None) -> Solver | str:
     cluster: Distributed | None = click.get_current_context().meta.get(_CLUSTER)
     if cluster is not None:
         return replace(cluster, method=method, store=store)
-    return str(method) if store is None else Stored(method, store)
+    if store is None:
+        return str(method)
+    from tangentkit._cli.training import Stored  # Late, as it loads scikit-learn.
+
+    return Stored(method, store)
