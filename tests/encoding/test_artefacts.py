@@ -47,6 +47,11 @@ def test_what_is_left_of_a_total_is_constant(dtype, size):
         1e-9 * (X[:, 0] > 0),
         (1e7 + (X[:, 0] > 0)).astype("float32"),
         (40.7 + 1e-4 * X[:, 0]).astype("float32"),
+        (1.7e9 + 3000 * np.linspace(0, 1, 200)).astype("float32"),
+        (48.8566 + 8e-5 * np.linspace(0, 1, 200)).astype("float32"),
+        1e15 + np.linspace(0, 10, 200),
+        np.tile([0, 1e-4, 1e3, 1e4], 50),
+        np.where(X[:, 0] > 1, 1e4 * np.ceil(X[:, 0]), 1e-4 * X[:, 1]),
         np.exp(6 * X[:, 0]),
         10 ** (-100 * X[:, 0] ** 2),
         1e20 * (X[:, 0] > 2),
@@ -70,6 +75,11 @@ def test_fill_values_are_gaps(model, fills, tmp_path):
     tk.save(fitted, tmp_path / "model")
     for each in (fitted, tk.load(tmp_path / "model"), pickle.loads(pickle.dumps(fitted))):
         assert_array_equal(each.predict(filled[200:]), expected)
+
+
+@pytest.mark.parametrize("fills", [[-9999], [-9999, 9999], [-9999, 1e20]], ids=str)
+def test_a_small_code_among_tiny_measurements_is_a_gap(fills):
+    assert f"; {len(fills)} missing" in reading(np.r_[1e-5 * X[:, 0], fills]).detail
 
 
 def test_a_fill_value_among_text_is_a_gap():
