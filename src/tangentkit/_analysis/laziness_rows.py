@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tangentkit._base.arrays import Array
+from tangentkit._base.batches import within_limits
 from tangentkit._base.errors import InputError
 from tangentkit._base.validation import as_columns, as_targets
 from tangentkit._models.network import Network
@@ -65,7 +66,7 @@ def _quick_rows(n_outputs: int) -> int:
 def _with_own_labels(X: Any) -> tuple[Any, Any]:
     """Return X, and where to read its labels if it is a loader or data set that has them."""
     if isinstance(X, Iterator):  # It can be read only once.
-        first = (batches := list(X))[:1]
+        first = (batches := list(within_limits(X, "X")))[:1]
         X, y = iter(batches), iter(batches)
     elif hasattr(X, "shape") or isinstance(X, Sequence | Mapping):
         return X, None

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils import data
 
 from tangentkit._base.arrays import Array
+from tangentkit._base.batches import within_limits
 from tangentkit._base.errors import InputError, listing
 from tangentkit._base.validation import as_real_array, as_samples, without_tensor
 from tangentkit.torch._state import kept_random_state
@@ -125,7 +126,7 @@ def _draws_each_row_once(sampler: data.RandomSampler) -> bool:
 
 def _batches(items: Iterable[Any], name: str, targets: bool) -> list[Array]:
     batches, single_rows = [], False
-    for item in items:
+    for item in within_limits(items, name):
         single_rows = single_rows or _is_single_row(item)
         batches.append(_part(item, name, targets))
     return [batch[None] if single_rows else np.atleast_1d(batch) for batch in batches]
