@@ -45,7 +45,9 @@ def check_rows(text: str, lines_above: Callable[[Iterator[str]], int], comment: 
         return
     above = lines_above(line[0] for line in re.finditer(r"(?m)^.*", text))
     body = "\n" + text.split("\n", above)[-1]
-    others = sum(1 for _ in re.finditer(rf"\n(?=[\n{comment}]|\Z)", body))
+    others = int(body.endswith("\n"))
+    if any(f"\n{start}" in body for start in f"\n{comment}"):  # Far quicker than the pattern.
+        others += sum(1 for _ in re.finditer(rf"\n(?=[\n{comment}])", body))
     check_shape(rows=body.count("\n") - others)
 
 
