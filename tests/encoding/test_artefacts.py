@@ -111,3 +111,11 @@ def test_images_of_any_size_ignore_a_channel_of_rounding():
     images[3, 0, 0, 0] = -1e20
     with pytest.raises(ValueError, match="fill values"):
         predict_images(images[:40], images[40:])
+
+
+def test_rounding_about_zero_with_all_its_digits_cannot_ruin_predictions():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 3))
+    y, turns = X[:, 0] + np.sin(X[:, 1]), np.pi * rng.integers(1, 50, 400)
+    model = tk.NTKRegressor(tk.MLP(bias_std=1)).fit(np.c_[X, np.sin(turns)][:200], y[:200])
+    assert model.score(np.c_[X, np.sin(turns.round(6))][200:], y[200:]) > 0.95

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tangentkit._base.arrays import Array, spans
-from tangentkit._data.encoding.artefacts import NO_LIMIT, fill_limits, is_constant
+from tangentkit._data.encoding.artefacts import FILL_DISTANCE, NO_LIMIT, fill_limits, is_constant
 
 _CELLS_AT_ONCE = 2**18
+_TINY_EXPONENT = -40  # About 1e-12.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,9 @@ class Scaling:
             scores -= self.anchor[varies]
             scores -= self.mean[varies]
             scores /= self.std[varies]
+        # A tiny column may be rounding about zero, which other arithmetic makes far larger.
+        if (tiny := self.exponent[varies] <= _TINY_EXPONENT).any():
+            scores[tiny & (np.abs(scores) > FILL_DISTANCE) & (np.abs(values[:, varies]) < 1)] = 0
         scores[np.isnan(scores)] = 0
         return scores
 
