@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import cycle
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -195,13 +196,20 @@ class _StackGradients(Gradients):
         sizes = {name: use.fan_in * use.fan_out for name, (use,) in uses.items()}
         super().__init__(network.n_outputs, sizes, uses, network._pass_bytes, np.zeros(0))
 
+    def by_name(self, arrays: Sequence[Array]) -> dict[str, Array]:
+        parts, trainable = iter(arrays), [spec for spec in self._network._specs if spec.trainable]
+        return {
+            name: np.column_stack([next(parts) for _ in range(1 + bool(spec.bias_scale))])
+            for name, spec in zip(self.uses, cycle(trainable))
+        }
+
     def working_bytes(self, k: int) -> int:
         # The outputs take turns to go back through one pass.
         return 2 * self.pass_bytes + 8 * self._entries(self.uses, k) + self.kept_bytes(k)
 
     def __call__(self, X: Array, outputs: slice) -> Factors:
         (passes, calls), n = self._network._forward(X), len(X)
-        seeds = np.eye(self.n_outputs)[outputs]
+        seeds = (np.eye(self.n_outputs) if self.directions is None else self.directions)[outputs]
         gradients = [
             np.empty((n, len(seeds), use.positions, use.fan_out)) for (use,) in self.uses.values()
         ]

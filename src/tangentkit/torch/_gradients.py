@@ -18,6 +18,7 @@ from torch.func import functional_call, vjp, vmap
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
+from tangentkit._base.namespace import like
 from tangentkit._kernels.empirical.factors import Factors, Whole
 from tangentkit._kernels.empirical.gradients import Gradients, LinearUse, Result
 from tangentkit.torch._calling import Calling
@@ -94,6 +95,9 @@ class ModuleGradients(Gradients):
                 self._vectorised = False
         return self._factors(self._looped(x, outputs))
 
+    def _combined(self, outputs: Tensor) -> Tensor:
+        return outputs if self.directions is None else outputs @ like(self.directions.T, outputs)
+
     def _heard(self, listener: Listener, forward: Callable[[], Tensor]) -> Tensor:
         """Return the output of a pass in which the taps are all the uses of their weights."""
         try:
@@ -120,7 +124,7 @@ class ModuleGradients(Gradients):
                 module = partial(functional_call, self._module, state)
                 listener = Listener(weights, variables[: len(probes)])
                 output = self._heard(listener, partial(self._calling.outputs, module, row[None]))
-                return output[0, outputs], listener.inputs
+                return self._combined(output)[0, outputs], listener.inputs
 
             output, pullback, inputs = vjp(forward, probes + others, has_aux=True)  # type: ignore[misc]
             seeds = torch.eye(len(output), dtype=output.dtype, device=output.device)
@@ -146,6 +150,7 @@ class ModuleGradients(Gradients):
             with checking_operators(self._eager):
                 output = self._heard(listener, forward) if self._taps else forward()
             used_parameters(output, own)
+            output = self._combined(output)
             inputs.append(listener.inputs)
             variables = [*listener.probes, *self._others.values()]
             for j in range(k):

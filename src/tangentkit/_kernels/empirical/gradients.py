@@ -11,6 +11,7 @@ import numpy as np
 from tangentkit._base.arrays import Array
 from tangentkit._base.memory import free_bytes
 from tangentkit._base.namespace import AnyArray
+from tangentkit._base.samples import require_alike
 from tangentkit._kernels.empirical.factors import Factors, Outer, Whole, joined
 from tangentkit._linalg.rounding import DOUBLE
 
@@ -41,9 +42,18 @@ class Gradients(ABC):
     pass_bytes: int  # What one row's forward pass keeps.
     prototype: AnyArray  # An array of the factors' library, dtype and device.
     factored: set[str] = field(default_factory=set)
+    # Combinations of the outputs, one a row, that are differentiated in their place.
+    directions: Array | None = None
 
     @abstractmethod
     def __call__(self, X: Array, outputs: slice) -> Factors: ...
+
+    def along(self, directions: Array) -> None:
+        self.directions, self.n_outputs = directions, len(directions)
+
+    def by_name(self, arrays: Sequence[AnyArray]) -> dict[str, AnyArray]:
+        """Lay out arrays that are shaped like the network's parameters as its gradients are."""
+        return dict(zip(self.sizes, arrays, strict=True))
 
     def choose_factors(self, partners: int, every_pair: bool = False) -> None:
         """Keep a weight in factors if that is cheaper, when each row meets `partners` others."""
@@ -134,6 +144,11 @@ class Differentiable(ABC):
     @abstractmethod
     def _require_finite(self, values: Array, what: str, name: str = "X") -> Array:
         """Return the "output" or "kernel" of some rows, or say why it is not finite."""
+
+    def _aligned(self, X: Array, Z: Array, name: str) -> tuple[Array, Array]:
+        """Return two checked sets of samples in one shape, or refuse `Z`."""
+        require_alike(Z, name, X, "X")
+        return X, Z
 
     def _running(self) -> AbstractContextManager[Any]:
         """Hold this around `_vjp`, `_jvp` and the use of what they return."""
