@@ -51,7 +51,7 @@ def test_rows_that_cannot_be_read():
     for rows, message in [
         (spent, "only once"),
         (iter([X, X[:, :2]]), "Pad them"),
-        (iter([{"ids": X, "mask": X}]), "collate_fn"),
+        (iter([{"ids": X, "mask": X}]), "unexpected keyword argument 'ids'"),
         (data.DataLoader(X, sampler=data.WeightedRandomSampler([1] * 6, 6)), "at random"),
         (X.index_fill(0, torch.tensor(4), np.nan), "NaN at row 4"),
     ]:

@@ -1,16 +1,47 @@
 """Calling a module on rows."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tangentkit._base.arrays import Array, all_finite
 from tangentkit._base.errors import InputError
+from tangentkit._base.samples import AnySamples, Samples, arrays_of
 from tangentkit.torch._samples import as_tensor
+
+# Tensors that share their first axis, by keyword. A lone tensor has the keyword "".
+Batch: TypeAlias = dict[str, Tensor]
+Output: TypeAlias = Callable[[Any, Any], Any]
+
+
+def named_arrays(samples: AnySamples) -> dict[str, Array]:
+    return arrays_of(samples) if isinstance(samples, Samples) else {"": samples}
+
+
+def bytes_of_row(samples: AnySamples, row: int) -> bytes:
+    return b"".join(array[row].tobytes() for array in arrays_of(samples).values())
+
+
+def rows_of(batch: Batch, rows: Any) -> Batch:
+    return {key: tensor[rows] for key, tensor in batch.items()}
+
+
+def positional_key(module: nn.Module, samples: AnySamples) -> str:
+    """A lone array, or the X of `Samples`, goes first unless `forward` says otherwise."""
+    key, *others = named_arrays(samples)
+    if not key or (others and key != "X"):
+        return ""
+    try:
+        parameters = list(inspect.signature(module.forward).parameters.values())
+    except ValueError:  # A traced module has no signature.
+        return key
+    by_position = [p for p in parameters[:1] if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
+    return key if by_position and key not in (p.name for p in parameters[1:]) else ""
 
 
 @dataclass(frozen=True)
@@ -25,23 +56,47 @@ class Calling:
     needs_pairs: bool = False
     # What a forward pass keeps for its backward pass.
     row_bytes: int = 0
+    # Whether whole numbers and booleans stay so, as token ids and masks must.
+    keeps_integers: bool = False
+    positional: str = ""
+    output: Output | None = None
 
-    def tensor(self, samples: Array) -> Tensor:
-        return as_tensor(samples, self.device, self.dtype)
+    def tensors(self, samples: AnySamples) -> Batch:
+        exact = {"i": torch.int64, "u": torch.int64, "b": torch.bool} if self.keeps_integers else {}
+        return {
+            key: as_tensor(array, self.device, exact.get(array.dtype.kind, self.dtype))
+            for key, array in named_arrays(samples).items()
+        }
 
-    def outputs(self, module: Callable[[Tensor], Any], x: Tensor) -> Tensor:
+    def call(self, module: nn.Module, batch: Batch) -> Any:
+        if self.output is not None:
+            result = self.output(module, batch.get("", batch))
+        else:
+            first = [batch.pop(key) for key in ("", self.positional) if key in batch]
+            result = module(*first, **batch)
+        if isinstance(result, Mapping):
+            return result.get("logits", result)
+        return getattr(result, "logits", result)
+
+    def outputs(self, module: nn.Module, x: Batch) -> Tensor:
         """Return shape (n, k). The module gets a copy of `x`, which it may change."""
-        batch = torch.cat([x, x]) if self.needs_pairs and len(x) == 1 else x.clone()
-        return as_rows(module(batch), len(batch))[: len(x)]
+        n = len(next(iter(x.values())))
+        copies = 2 if self.needs_pairs and n == 1 else 1
+        batch = {key: torch.cat([tensor] * copies) for key, tensor in x.items()}
+        return as_rows(self.call(module, batch), n * copies)[:n]
 
-    def forward(self, module: Callable[[Tensor], Any], x: Tensor) -> Tensor:
+    def forward(self, module: nn.Module, x: Batch) -> Tensor:
         """The same for the user's own rows, naming ids that are out of range."""
         try:
             return self.outputs(module, x)
         except IndexError as error:
+            ranges = (
+                f"{key or 'samples'} from {t.min().item():g} to {t.max().item():g}"
+                for key, t in x.items()
+            )
             raise InputError(
-                f"The module fails on samples from {x.min().item():g} to {x.max().item():g} "
-                f"({error}). Token ids must be within the vocabulary."
+                f"The module fails on {', '.join(ranges)} ({error}). Token ids must be within the "
+                "vocabulary, and labels within the outputs."
             ) from error
 
 
@@ -53,8 +108,9 @@ def as_rows(output: Any, n_rows: int) -> Tensor:
     if not isinstance(output, Tensor):
         pick = f"[{next(iter(output), 'logits')!r}]" if isinstance(output, Mapping) else "[0]"
         raise OutputTypeError(
-            f"The module's output must be a tensor, but is a {type(output).__name__}. Put it "
-            f"inside a module whose forward returns the tensor to train, such as model(x){pick}."
+            f"The module's output must be a tensor, but is a {type(output).__name__}. Say "
+            f"which tensor is trained, as in wrap(module, output=lambda m, x: m(x){pick}), or "
+            "with m(**x) for a mapping."
         )
     if not output.is_floating_point():
         raise OutputTypeError(

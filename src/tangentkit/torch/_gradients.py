@@ -16,12 +16,12 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vjp, vmap
 
-from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._base.namespace import like
+from tangentkit._base.samples import AnySamples
 from tangentkit._kernels.empirical.factors import Factors, Whole
 from tangentkit._kernels.empirical.gradients import Gradients, LinearUse, Result
-from tangentkit.torch._calling import Calling
+from tangentkit.torch._calling import Batch, Calling, rows_of
 from tangentkit.torch._eager import checking_operators
 from tangentkit.torch._graph import used_parameters
 from tangentkit.torch._state import kept_attributes, plain_attention, trainable
@@ -50,14 +50,25 @@ def with_gradients(
     return job(ModuleGradients(module, calling, [], eager, vectorised=False))
 
 
-def find_taps(module: nn.Module, calling: Calling, X: Array) -> list[Tap]:
+def find_taps(module: nn.Module, calling: Calling, X: AnySamples) -> list[Tap]:
     """Propose taps from the first row. Each later pass checks them on its own rows."""
     listener = Listener(dict(trainable(module)))
     try:
-        _, unaccounted = listener.run(partial(calling.outputs, module, calling.tensor(X[:1])))
+        _, unaccounted = listener.run(partial(calling.outputs, module, calling.tensors(X[:1])))
     except Exception:  # The module ran unheard, so it only objects to being listened to.
         return []
     return [tap for tap in listener.taps if tap.name not in unaccounted]
+
+
+class _Caller(nn.Module):
+    """Lets `functional_call` replace the weights for the whole of an `output` function."""
+
+    def __init__(self, module: nn.Module, calling: Calling) -> None:
+        super().__init__()
+        self.module, self.calling = module, calling
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.calling.outputs(self.module, batch)
 
 
 class ModuleGradients(Gradients):
@@ -86,14 +97,14 @@ class ModuleGradients(Gradients):
         # One backward pass's own gradients, and a copy as they are summed or made dense.
         return 2 * self.parameter_bytes()
 
-    def __call__(self, X: Array, outputs: slice) -> Factors:
-        x = self._calling.tensor(X)
+    def __call__(self, X: AnySamples, outputs: slice) -> Factors:
+        x = self._calling.tensors(X)
         if self._vectorised:
             try:
                 return self._factors(self._mapped(x, outputs))
             except Exception:  # The loop gives the same result, or raises the module's own error.
                 self._vectorised = False
-        return self._factors(self._looped(x, outputs))
+        return self._factors(self._looped(x, len(X), outputs))
 
     def _combined(self, outputs: Tensor) -> Tensor:
         return outputs if self.directions is None else outputs @ like(self.directions.T, outputs)
@@ -108,12 +119,13 @@ class ModuleGradients(Gradients):
             raise _NotStructured
         return output
 
-    def _mapped(self, x: Tensor, outputs: slice) -> _Raw:
+    def _mapped(self, x: Batch, outputs: slice) -> _Raw:
+        caller = _Caller(self._module, self._calling)
         detached = {name: p.detach() for name, p in self._tapped.items()}
         others = [p.detach() for p in self._others.values()]
-        probes = [x.new_zeros(tap.output_shape, dtype=tap.dtype) for tap in self._taps]
+        probes = [self.prototype.new_zeros(tap.output_shape, dtype=tap.dtype) for tap in self._taps]
 
-        def of_row(row: Tensor) -> tuple[Tensor, _Raw]:
+        def of_row(row: Batch) -> tuple[Tensor, _Raw]:
             def forward(variables: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
                 # These enter the graph that vjp records, but it works out no gradient for them.
                 weights = {
@@ -121,9 +133,11 @@ class ModuleGradients(Gradients):
                     for name, weight in detached.items()
                 }
                 state = weights | dict(zip(self._others, variables[len(probes) :], strict=True))
-                module = partial(functional_call, self._module, state)
+                state = {f"module.{name}": value for name, value in state.items()}
                 listener = Listener(weights, variables[: len(probes)])
-                output = self._heard(listener, partial(self._calling.outputs, module, row[None]))
+                output = self._heard(
+                    listener, partial(functional_call, caller, state, (rows_of(row, None),))
+                )
                 return self._combined(output)[0, outputs], listener.inputs
 
             output, pullback, inputs = vjp(forward, probes + others, has_aux=True)  # type: ignore[misc]
@@ -138,14 +152,14 @@ class ModuleGradients(Gradients):
             raise _NotStructured
         return raw
 
-    def _looped(self, x: Tensor, outputs: slice) -> _Raw:
-        n, k = len(x), outputs.stop - outputs.start
+    def _looped(self, x: Batch, n: int, outputs: slice) -> _Raw:
+        k = outputs.stop - outputs.start
         shapes = [tap.output_shape for tap in self._taps] + [p.shape for p in self._others.values()]
-        gradients = [x.new_zeros((n, k, *shape), dtype=self.dtype) for shape in shapes]
+        gradients = [self.prototype.new_zeros((n, k, *shape), dtype=self.dtype) for shape in shapes]
         inputs, own = [], set(map(id, self._module.parameters()))
         for i in range(n):
             listener = Listener(self._tapped)
-            forward = partial(self._calling.forward, self._module, x[i : i + 1])
+            forward = partial(self._calling.forward, self._module, rows_of(x, slice(i, i + 1)))
             # Each row may take a branch that the rows examined at first did not.
             with checking_operators(self._eager):
                 output = self._heard(listener, forward) if self._taps else forward()
@@ -154,7 +168,7 @@ class ModuleGradients(Gradients):
             inputs.append(listener.inputs)
             variables = [*listener.probes, *self._others.values()]
             for j in range(k):
-                found = _gradients_of(output[0, outputs.start + j], variables)
+                found = gradients_of(output[0, outputs.start + j], variables)
                 for target, part in zip(gradients, found, strict=True):
                     if part is not None:
                         target[i, j] = part
@@ -174,7 +188,7 @@ class ModuleGradients(Gradients):
         )
 
 
-def _gradients_of(output: Tensor, variables: Sequence[Tensor]) -> list[Tensor | None]:
+def gradients_of(output: Tensor, variables: Sequence[Tensor]) -> list[Tensor | None]:
     if not (output.requires_grad and variables):
         return [None] * len(variables)
     try:

@@ -13,7 +13,17 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing
-from tangentkit.torch._calling import Calling, OutputTypeError, as_rows, require_finite
+from tangentkit._base.samples import AnySamples, Samples
+from tangentkit.torch._calling import (
+    Batch,
+    Calling,
+    OutputTypeError,
+    as_rows,
+    bytes_of_row,
+    named_arrays,
+    require_finite,
+    rows_of,
+)
 from tangentkit.torch._graph import used_parameters
 from tangentkit.torch._samples import as_numpy
 from tangentkit.torch._state import plain_attention, random_state, tensors_in
@@ -22,36 +32,55 @@ _PROBE_ROWS = 3
 # Some layers draw numbers that they use only in training, so their draws get this many chances.
 _REPEATS = 24
 _EVAL = "Call module.eval() and wrap it again."
+_BATCH = 'wrap(module, batch_norm="batch")'
+_LAST = slice(-1, None)
 
 # Each layer's description and output, in the order in which they finished.
 _Trace = list[tuple[str, Tensor]]
 
 
-def examine(module: nn.Module, samples: Array, name: str, calling: Calling) -> Calling:
-    """Find how to call the module on such samples, and refuse it if it has no kernel."""
+def examine(
+    module: nn.Module, samples: AnySamples, name: str, calling: Calling, by_batch: bool
+) -> Calling:
+    """Find how to call the module on such samples, and refuse it if it has no kernel.
+
+    If it is analysed `by_batch`, its rows may depend on one another.
+    """
     rows = _distinct_rows(samples)
-    with _watching(module, _refuse_batch_statistics, before=True):
+    with _watching(module, partial(_refuse_batch_statistics, by_batch=by_batch), before=True):
         calling, outputs = _first_call(module, samples[rows], name, calling)
     if not used_parameters(outputs, set(map(id, module.parameters()))):
         raise InputError(
             "The module's output depends on no trainable parameters. Unfreeze those that it "
             "uses, and remove any detach() or no_grad() from its forward."
         )
-    x = calling.tensor(samples[rows])
+    x = calling.tensors(samples[rows])
     require_finite(as_numpy(outputs), "output", name, rows)
     epsilon = max(torch.finfo(outputs.dtype).eps, *map(_epsilon, module.parameters()))
     _require_repeatable(module, calling, x, outputs, epsilon)
-    calling, alone = _alone(module, replace(calling, n_outputs=outputs.shape[1]), x[-1:])
-    _require_independent_rows(module, calling, x, outputs, alone, epsilon)
-    # Weights that start at zero hide what comes before them from the output, but not the kernel.
-    named = module.named_parameters()
-    if zeros := [p for key, p in named if "bias" not in key and _starts_at_zero(p)]:
-        with _filled(zeros):
+    calling = replace(calling, n_outputs=outputs.shape[1], needs_pairs=by_batch)
+    calling, alone = _alone(module, calling, rows_of(x, _LAST))
+    if not by_batch:
+        _require_independent_rows(module, calling, x, outputs, alone, epsilon)
+    with _zeros_filled(module) as any_filled:
+        if any_filled:
             outputs = calling.outputs(module, x)
             _require_repeatable(module, calling, x, outputs, epsilon)
-            alone = calling.outputs(module, x[-1:])
+        if any_filled and not by_batch:
+            alone = calling.outputs(module, rows_of(x, _LAST))
             _require_independent_rows(module, calling, x, outputs, alone, epsilon)
     return calling
+
+
+def same_outputs(module: nn.Module, calling: Calling, X: Samples, padded: Samples) -> bool:
+    with _zeros_filled(module):
+        outputs = calling.forward(module, calling.tensors(X)).detach()
+        try:
+            others = calling.outputs(module, calling.tensors(padded))
+        except (IndexError, RuntimeError, ValueError):  # It takes no rows of that shape.
+            return False
+    epsilon = max(_epsilon(outputs), *map(_epsilon, module.parameters()))
+    return bool(others.isfinite().all()) and not _differ(outputs, others, epsilon**0.5)
 
 
 def _starts_at_zero(weights: Tensor) -> bool:
@@ -61,17 +90,19 @@ def _starts_at_zero(weights: Tensor) -> bool:
 
 
 @contextmanager
-def _filled(zeros: list[nn.Parameter]) -> Iterator[None]:
+def _zeros_filled(module: nn.Module) -> Iterator[bool]:
+    """Weights that start at zero hide what comes before them from the output, not the kernel."""
+    zeros = [p for key, p in module.named_parameters() if "bias" not in key and _starts_at_zero(p)]
     try:
         for weights in zeros:
             weights.detach().uniform_(-0.1, 0.1)
-        yield
+        yield bool(zeros)
     finally:
         for weights in zeros:
             weights.detach().zero_()
 
 
-def _alone(module: nn.Module, calling: Calling, row: Tensor) -> tuple[Calling, Tensor]:
+def _alone(module: nn.Module, calling: Calling, row: Batch) -> tuple[Calling, Tensor]:
     """Learn whether the module takes a batch of one, and how much memory that needs."""
     with suppress(Exception):  # Unless the lone row is the cause, the pair raises it again.
         outputs, row_bytes = _measured(module, calling, row)
@@ -82,11 +113,11 @@ def _alone(module: nn.Module, calling: Calling, row: Tensor) -> tuple[Calling, T
     return replace(calling, row_bytes=row_bytes), outputs
 
 
-def _distinct_rows(samples: Array) -> Array:
+def _distinct_rows(samples: AnySamples) -> Array:
     """Equal rows would hide a dependence between rows, so repeat one only if there are too few."""
     found: dict[bytes, int] = {}
-    for row, sample in enumerate(samples):
-        found.setdefault(sample.tobytes(), row)
+    for row in range(len(samples)):
+        found.setdefault(bytes_of_row(samples, row), row)
         if len(found) == _PROBE_ROWS:
             break
     return np.resize(list(found.values()), _PROBE_ROWS)
@@ -97,15 +128,15 @@ def _epsilon(tensor: Tensor) -> float:
 
 
 def _first_call(
-    module: nn.Module, samples: Array, name: str, calling: Calling
+    module: nn.Module, samples: AnySamples, name: str, calling: Calling
 ) -> tuple[Calling, Tensor]:
     """Whole numbers may be token ids or pixels, so try them as they are, then as reals."""
-    exact = {"i": [torch.int64], "u": [torch.int64], "b": [torch.bool]}.get(samples.dtype.kind, [])
-    errors = []
-    for dtype in [*exact, calling.dtype]:
-        attempt = replace(calling, dtype=dtype)
+    arrays, errors = named_arrays(samples), []
+    whole = any(array.dtype.kind != "f" for array in arrays.values())
+    for keeps_integers in (True, False) if whole else (False,):
+        attempt = replace(calling, keeps_integers=keeps_integers)
         try:
-            output = module(attempt.tensor(samples))
+            output = attempt.call(module, attempt.tensors(samples))
             rows = as_rows(output, len(samples))
             return replace(attempt, output_shape=tuple(output.shape[1:])), rows
         except (InputError, OutputTypeError, MemoryError, torch.OutOfMemoryError):
@@ -115,20 +146,33 @@ def _first_call(
     looks_up = any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in module.modules())
     cause = errors[0 if looks_up else -1]
     ids = " Token ids must be integers within the vocabulary." if looks_up else ""
+    held = (
+        f"{key} of " * bool(key) + f"shape {a.shape[1:]} and dtype {a.dtype}"
+        for key, a in arrays.items()
+    )
     raise InputError(
-        f"The module fails on the samples of {name}, which have shape {samples.shape[1:]} and "
-        f"dtype {samples.dtype} ({type(cause).__name__}: {cause}). Give it what its forward "
-        f"takes, as one tensor with a sample in each row.{ids}"
+        f"The module fails on the samples of {name}, which have {', '.join(held)} "
+        f"({type(cause).__name__}: {cause}). Give it what its forward takes, as one tensor or a "
+        f"mapping of its keywords, with a sample in each row.{ids}"
     ) from cause
 
 
-def _refuse_batch_statistics(where: str, layer: nn.Module, inputs: Any) -> None:
-    if isinstance(layer, _BatchNorm) and (layer.training or layer.running_mean is None):
-        cause, fix = "is in training mode", _EVAL
+def _refuse_batch_statistics(where: str, layer: nn.Module, inputs: Any, by_batch: bool) -> None:
+    if (
+        isinstance(layer, _BatchNorm)
+        and (layer.training or layer.running_mean is None)
+        and not by_batch
+    ):
+        cause = "is in training mode"
+        other = (
+            "Call module.eval() only if its running statistics are trained, and will stay fixed."
+        )
         if layer.running_mean is None:
-            cause = "has track_running_stats=False"
-            fix = "Track running statistics and call module.eval(), or use GroupNorm or LayerNorm."
-        raise InputError(f"{where} {cause}, so each row's output depends on the others. {fix}")
+            cause, other = "has track_running_stats=False", "Or use GroupNorm or LayerNorm."
+        raise InputError(
+            f"{where} {cause}, so each row's output depends on the others. Use {_BATCH} for the "
+            f"kernel that training sees. {other}"
+        )
     if getattr(layer, "scale_grad_by_freq", False) and layer.weight.requires_grad:
         raise InputError(
             f"{where} has scale_grad_by_freq=True, so each row's gradient depends on the others. "
@@ -137,7 +181,7 @@ def _refuse_batch_statistics(where: str, layer: nn.Module, inputs: Any) -> None:
 
 
 def _require_repeatable(
-    module: nn.Module, calling: Calling, x: Tensor, outputs: Tensor, epsilon: float
+    module: nn.Module, calling: Calling, x: Batch, outputs: Tensor, epsilon: float
 ) -> None:
     state, drawing = random_state(calling.device), []
 
@@ -169,21 +213,17 @@ def _require_repeatable(
 def _require_independent_rows(
     module: nn.Module,
     calling: Calling,
-    x: Tensor,
+    x: Batch,
     outputs: Tensor,
     last_alone: Tensor,
     epsilon: float,
 ) -> None:
     # Among other companions a row meets the same arithmetic, so that test can be strict.
-    if x.is_floating_point():
-        strangers = 0.5 * x[1:] + 0.25
-    else:
-        strangers = (x[1:] == 0).to(x.dtype) if x[0].equal(x[1]) else x[:1].expand_as(x[1:])
-    changed = torch.cat([x[:1], strangers])
+    changed = {key: torch.cat([t[:1], _strangers(t)]) for key, t in x.items()}
     try:
         among_others = calling.outputs(module, changed)
     except Exception:  # The made-up rows may be outside what the module accepts.
-        changed = x[:1].expand_as(x)
+        changed = rows_of(x, [0] * _PROBE_ROWS)
         among_others = calling.outputs(module, changed)
     dependent = _differ(outputs[:1], among_others[:1], 100 * epsilon, outputs)
     if not dependent and not _differ(outputs[-1:], last_alone, 10 * epsilon**0.5, outputs):
@@ -195,6 +235,12 @@ def _require_independent_rows(
         "no kernel. Take no statistics or softmax over axis 0, give attention and recurrent "
         "layers batch_first=True, and call module.eval() before wrapping."
     )
+
+
+def _strangers(x: Tensor) -> Tensor:
+    if x.is_floating_point():
+        return 0.5 * x[1:] + 0.25
+    return (x[1:] == 0).to(x.dtype) if x[0].equal(x[1]) else x[:1].expand_as(x[1:])
 
 
 def _first_row_changed(a: Tensor, b: Tensor, epsilon: float) -> bool:
@@ -211,7 +257,7 @@ def _differ(a: Tensor, b: Tensor, tolerance: float, scale: Tensor | None = None)
 
 
 def _blamed(
-    module: nn.Module, calling: Calling, x: Tensor, z: Tensor, differ: Callable[..., bool]
+    module: nn.Module, calling: Calling, x: Batch, z: Batch, differ: Callable[..., bool]
 ) -> str | None:
     """Return the first layer whose outputs on `x` and `z` differ, to name it in an error."""
     with suppress(RuntimeError):  # Outputs inside the module's own vmap cannot be read later.
@@ -220,7 +266,7 @@ def _blamed(
     return None
 
 
-def _trace(module: nn.Module, calling: Calling, x: Tensor) -> _Trace:
+def _trace(module: nn.Module, calling: Calling, x: Batch) -> _Trace:
     trace: _Trace = []
 
     def note(where: str, layer: nn.Module, output: Any) -> None:
@@ -232,10 +278,10 @@ def _trace(module: nn.Module, calling: Calling, x: Tensor) -> _Trace:
     return trace
 
 
-def _measured(module: nn.Module, calling: Calling, row: Tensor) -> tuple[Tensor, int]:
+def _measured(module: nn.Module, calling: Calling, row: Batch) -> tuple[Tensor, int]:
     """Return the outputs, and the bytes saved for gradients plus the largest passing values."""
     fixed = {_address(tensor) for tensor in (*module.parameters(), *module.buffers())}
-    saved, sizes = {}, [row.nbytes]
+    saved, sizes = {}, [tensor.nbytes for tensor in row.values()]
 
     def pack(tensor: Tensor) -> Tensor:
         if _address(tensor) not in fixed:

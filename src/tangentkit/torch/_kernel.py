@@ -5,7 +5,8 @@ from typing import Any, NoReturn
 from numpy.typing import DTypeLike
 
 from tangentkit._base.errors import InputError
-from tangentkit._base.validation import as_float_dtype
+from tangentkit._base.samples import AnySamples
+from tangentkit._base.validation import as_float_dtype, column_names, require_column_order
 from tangentkit._kernels.empirical.kernel import EmpiricalKernel
 from tangentkit._kernels.empirical.operator import GradientOperator
 from tangentkit._kernels.store import Folder
@@ -31,6 +32,14 @@ class TorchKernel(EmpiricalKernel):
         if store is not None:
             self._identity()
         return self._gradient_operator(X, Z, max_bytes)
+
+    def _pair(self, X: Any, Z: Any) -> tuple[AnySamples, AnySamples | None]:
+        left = self._samples(X, "X")
+        if Z is None or Z is X:
+            return left, None
+        pair = self.network._aligned(left, self._samples(Z, "Z"), "Z")
+        require_column_order(Z, "Z", column_names(X))
+        return pair
 
     def _identity(self) -> NoReturn:
         raise InputError(

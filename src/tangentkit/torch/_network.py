@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any, Self
+from types import MappingProxyType
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -16,15 +17,30 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.errors import InputError, listing
 from tangentkit._base.memory import free_bytes
-from tangentkit._base.validation import as_positive
+from tangentkit._base.samples import AnySamples, Samples, arrays_of, concatenate, map_arrays
+from tangentkit._base.validation import as_choice, as_positive, shown
 from tangentkit._kernels.empirical.gradients import Gradients, Pullback, Result
 from tangentkit._models.network import Network
-from tangentkit.torch._calling import Calling, require_finite
+from tangentkit.torch._batch_norm import (
+    BatchGradients,
+    InBatch,
+    use_batch_statistics,
+    warn_if_untrained,
+)
+from tangentkit.torch._calling import Calling, Output, named_arrays, positional_key, require_finite
 from tangentkit.torch._eager import NeedsCompilerError, checking_operators
 from tangentkit.torch._gradients import find_taps, with_gradients
-from tangentkit.torch._guards import examine
+from tangentkit.torch._guards import examine, same_outputs
 from tangentkit.torch._kernel import TorchKernel
-from tangentkit.torch._samples import as_numpy, as_tensor, batching_hint, read, read_samples
+from tangentkit.torch._padding import padded_alike
+from tangentkit.torch._samples import (
+    LABELS,
+    as_numpy,
+    as_tensor,
+    batching_hint,
+    read_samples,
+    read_targets,
+)
 from tangentkit.torch._settings import full_precision, without_cudnn
 from tangentkit.torch._state import copy_of, differentiating, kept_attributes, trainable
 from tangentkit.torch._taps import Tap
@@ -34,14 +50,26 @@ _LOCK = threading.RLock()
 _MAX_PASS_BYTES = 2**28
 
 
-def wrap(module: nn.Module, *, max_bytes: float | None = None) -> TorchNetwork:
+def wrap(
+    module: nn.Module,
+    output: Output | None = None,
+    batch_norm: Literal["running", "batch"] = "running",
+    *,
+    max_bytes: float | None = None,
+) -> TorchNetwork:
     """Return a `Network` made from a copy of `module` as it is now.
 
     Parameters
     ----------
     module : torch.nn.Module
-        Takes one tensor of rows and returns one tensor of rows. Parameters that need no gradient
-        are left out of the kernel.
+        Takes a tensor of rows, or a mapping of them as keywords. It returns a tensor of rows, or
+        something with `logits`. Parameters that need no gradient are left out of the kernel.
+    output : callable, optional
+        `output(module, batch)` calls the copy that it is given, and returns the tensor to analyse.
+        `batch` is a tensor, or a dictionary of them that keeps any "labels".
+    batch_norm : "running" or "batch"
+        Whether batch normalisation uses its running statistics, as in evaluation mode, or those
+        of the rows that are given, as in training mode. `X` is then one batch, and `Z` another.
     max_bytes : float, optional
         The budget for working memory. By default, half of what is free on the module's device.
     """
@@ -49,8 +77,17 @@ def wrap(module: nn.Module, *, max_bytes: float | None = None) -> TorchNetwork:
         hint = " Pass the module itself, or network.to_module()." * isinstance(module, TorchNetwork)
         raise TypeError(f"module must be a torch.nn.Module, but is {module!r:.60}.{hint}")
     budget = None if max_bytes is None else as_positive(max_bytes, "max_bytes")
+    if output is not None and not callable(output):
+        raise TypeError(f"output must be a function of (module, batch), but is {shown(output)}.")
+    as_choice(batch_norm, "batch_norm", ("running", "batch"))
     _require_parameters(module)
-    return TorchNetwork(copy_of(module), budget)
+    network = TorchNetwork(copy_of(module), budget)
+    network._output = output
+    if batch_norm == "batch":
+        network._batch_norms = use_batch_statistics(network._module)
+    else:
+        warn_if_untrained(module)
+    return network
 
 
 def _require_parameters(module: nn.Module) -> None:
@@ -79,6 +116,9 @@ class TorchNetwork(Network):
 
     # A network pickled without this has not been checked for operators that need the compiler.
     _eager = False
+    _output: Output | None = None
+    # The layers that were made to use their batch's statistics, with the attributes that they had.
+    _batch_norms: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
 
     def __init__(self, module: nn.Module, max_bytes: float | None = None) -> None:
         self._module, self._max_bytes, self._eager = module, max_bytes, True
@@ -112,7 +152,11 @@ class TorchNetwork(Network):
 
     def to_module(self) -> nn.Module:
         """Return a new module with this network's weights."""
-        return copy_of(self._module)
+        module = copy_of(self._module)
+        for name, attributes in self._batch_norms.items():
+            for key, value in attributes.items():
+                setattr(module.get_submodule(name), key, copy.deepcopy(value))
+        return module
 
     def _with_module(self, module: nn.Module) -> Self:
         """Adopt, uncopied and unchecked, a module that differs only in its weights."""
@@ -152,21 +196,61 @@ class TorchNetwork(Network):
             return torch.cuda.mem_get_info(self._device)[0] / 2
         return free_bytes() / 2
 
-    def _samples(self, X: Any, name: str, *, allow_empty: bool = False) -> Array:
-        samples = read_samples(X, name, allow_empty=allow_empty)
+    def _samples(self, X: Any, name: str, *, allow_empty: bool = False) -> AnySamples:
+        parts = read_samples(X, name, with_labels=self._output is not None)
+        parts = [self._unwrapped(part) for part in parts]
+        if not (allow_empty or any(map(len, parts))):
+            raise InputError(f"{name} has no rows: its shape is {parts[0].shape}.")
         try:
+            parts = self._padded(parts, f"The batches of {name}", name)
+            samples = concatenate(parts) if len(parts) > 1 else parts[0]
             calling = self._calling(samples, name)
         except InputError as error:
             if not (hint := batching_hint(X, name)):
                 raise
             raise InputError(f"{error}{hint}") from error
+        if self._batch_norms and len(samples) == 1:
+            self._require_statistics(calling, samples, name)
         self.input_shape, self.n_outputs = samples.shape[1:], calling.n_outputs
         self._output_shape = calling.output_shape
         return samples
 
+    def _unwrapped(self, samples: AnySamples) -> AnySamples:
+        """A lone array that goes first needs no name."""
+        lone = isinstance(samples, Samples) and len(arrays_of(samples)) == 1 and not self._output
+        return samples.X if lone and positional_key(self._module, samples) else samples
+
+    def _require_statistics(self, calling: Calling, row: AnySamples, name: str) -> None:
+        try:
+            with self._running():
+                calling.call(self._module, calling.tensors(row))
+        except ValueError as error:
+            raise InputError(f"{name} has one row, too few for a batch ({error}).") from error
+
+    def _aligned(self, X: AnySamples, Z: AnySamples, name: str) -> tuple[AnySamples, AnySamples]:
+        pair = [each.batch[each.rows] if isinstance(each, InBatch) else each for each in (X, Z)]
+        if not all(isinstance(each, Samples) for each in pair):
+            super()._aligned(pair[0], pair[1], name)
+        elif not all(LABELS in arrays_of(each) for each in pair):  # So `output` does not need them.
+            pair = [
+                Samples._of({k: a for k, a in arrays_of(each).items() if k != LABELS})
+                for each in pair
+            ]
+        X, Z = self._padded(pair, f"X and {name}", name)
+        return (InBatch(X), InBatch(Z)) if self._batch_norms else (X, Z)
+
+    def _padded(self, parts: list[AnySamples], what: str, name: str) -> list[AnySamples]:
+        def unchanged(X: Samples, padded: Samples) -> bool:
+            # Any length will do for learning how to call the module, so one is examined.
+            calling = self._calling(parts[0], name)
+            with self._running(), kept_attributes(self._module):
+                return same_outputs(self._module, calling, X, padded)
+
+        return padded_alike(parts, what, self._module, unchanged)
+
     def _targets(self, y: Any, name: str = "y") -> Any:
         """Return a tensor, or the targets of a loader, in a form that NumPy reads."""
-        targets = read(y, name, targets=True)
+        targets = read_targets(y, name)
         if getattr(targets, "ndim", 0) <= 2:
             return targets
         if targets.shape[1:] != self._output_shape:
@@ -180,15 +264,17 @@ class TorchNetwork(Network):
         samples = self._samples(X, "X")  # The targets are checked against their outputs' shape.
         return super()._training_data(samples, self._targets(y))
 
-    def _calling(self, samples: Array, name: str = "X") -> Calling:
+    def _calling(self, samples: AnySamples, name: str = "X") -> Calling:
         """Check the module on the first samples of each shape and kind."""
-        key = samples.shape[1:], samples.dtype.kind
+        key = _layout(samples)
         if key in self._callings:
             return self._callings[key]
-        rows = samples if len(samples) else np.zeros((1, *samples.shape[1:]), samples.dtype)
+        rows = samples if len(samples) else map_arrays(_blank_row, samples)
+        first = positional_key(self._module, samples)
+        calling = Calling(self._device, self._dtype, positional=first, output=self._output)
         try:
             with self._running(), kept_attributes(self._module), checking_operators(self._eager):
-                calling = examine(self._module, rows, name, Calling(self._device, self._dtype))
+                calling = examine(self._module, rows, name, calling, bool(self._batch_norms))
         except NeedsCompilerError:
             self._eager = False
             return self._calling(samples, name)
@@ -196,12 +282,12 @@ class TorchNetwork(Network):
             self._callings[key] = calling
         return calling
 
-    def _forward(self, X: Array) -> Tensor:
+    def _forward(self, X: AnySamples) -> Tensor:
         """Return the (n, k) outputs with their graph."""
         calling = self._calling(X)
-        return calling.forward(self._module, calling.tensor(X))
+        return calling.forward(self._module, calling.tensors(X))
 
-    def _vjp(self, X: Array) -> tuple[Array, Pullback]:
+    def _vjp(self, X: AnySamples) -> tuple[Array, Pullback]:
         if len(X) == 0:
             return np.zeros((0, self._calling(X).n_outputs)), lambda cotangent: ()
         outputs, parameters = self._forward(X), list(self._trainable().values())
@@ -215,7 +301,7 @@ class TorchNetwork(Network):
 
         return as_numpy(outputs).astype(np.float64), pullback
 
-    def _jvp(self, X: Array, tangents: Sequence[Tensor]) -> Array:
+    def _jvp(self, X: AnySamples, tangents: Sequence[Tensor]) -> Array:
         """Jᵀv is linear in v, so differentiating it multiplies by J."""
         # The fused attention and cuDNN's recurrent layers have no second derivative.
         with sdpa_kernel(SDPBackend.MATH), without_cudnn():
@@ -228,19 +314,23 @@ class TorchNetwork(Network):
             return as_numpy(torch.autograd.grad(overlaps, v)[0]).astype(np.float64)
 
     def _with_gradients(
-        self, X: Array, job: Callable[[Gradients], Result], every_pair: bool = False
+        self, X: AnySamples, job: Callable[[Gradients], Result], every_pair: bool = False
     ) -> Result:
         calling = self._calling(X)
         with self._running():
-            if (kind := (X.shape[1:], calling.dtype)) not in self._taps:
+            if self._batch_norms:
+                return job(BatchGradients(self._module, calling, X))
+            if (kind := _layout(X)) not in self._taps:
                 self._taps[kind] = find_taps(self._module, calling, X)
             return with_gradients(self._module, calling, self._taps[kind], self._eager, job)
 
     def _require_finite(self, values: Array, what: str, name: str = "X") -> Array:
         return require_finite(values, what, name)
 
-    def _batches(self, X: Array) -> list[slice]:
+    def _batches(self, X: AnySamples) -> list[slice]:
         """Cut the rows so that a forward and a backward pass stay within the budget."""
+        if self._batch_norms:
+            return spans(len(X), max(len(X), 1))
         room = min(self._budget(), _MAX_PASS_BYTES)
         return spans(len(X), max(int(room // max(3 * self._calling(X).row_bytes, 1)), 1))
 
@@ -250,6 +340,14 @@ class TorchNetwork(Network):
                 f"{name} has {n_columns} column(s) but the module has {self.n_outputs} output(s). "
                 "Give one column for each output; for class labels, use one-hot rows."
             )
+
+
+def _layout(samples: AnySamples) -> tuple[Any, ...]:
+    return tuple((key, a.shape[1:], a.dtype.kind) for key, a in named_arrays(samples).items())
+
+
+def _blank_row(array: Array) -> Array:
+    return np.zeros((1, *array.shape[1:]), array.dtype)
 
 
 def _layer_of(parameter: str) -> str:

@@ -1,7 +1,8 @@
 """Tensors, data sets and loaders as NumPy arrays."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -12,45 +13,104 @@ from torch.utils import data
 from tangentkit._base.arrays import Array
 from tangentkit._base.batches import within_limits
 from tangentkit._base.errors import InputError, listing
+from tangentkit._base.samples import AnySamples, Samples, arrays_of
 from tangentkit._base.validation import as_real_array, as_samples, without_tensor
 from tangentkit.torch._state import kept_random_state
 
+LABELS = "labels"
 _BATCH_ROWS = 256
 
 
-def read_samples(X: Any, name: str, *, allow_empty: bool = False) -> Array:
-    array = as_real_array(read(X, name), name)
+def read_samples(X: Any, name: str, *, with_labels: bool) -> list[AnySamples]:
+    """Return checked samples: in one part, or in a part for each batch of mappings."""
+    if not _is_stream(X):
+        return [_checked(X, name, with_labels)]
+    batches = _streamed(X, name, targets=False)
+    if not any(isinstance(batch, Mapping) for batch in batches):
+        return [_checked(_joined(batches, name), name, with_labels)]
+    return [_checked(batch, name, with_labels) for batch in batches]
+
+
+def read_targets(y: Any, name: str) -> Any:
+    """Return what NumPy can read. Of labelled batches, take the labels."""
+    if not _is_stream(y):
+        return _plain(_labels(y, name) if isinstance(y, Mapping) else y, name)
+    values = _joined(_streamed(y, name, targets=True), name)
+    # Inputs and targets are read in separate passes, and a stream's order cannot be set.
+    ordered = not isinstance(getattr(y, "dataset", y), data.IterableDataset)
+    if not ordered and values.tobytes() != _joined(_streamed(y, name, True), name).tobytes():
+        raise InputError(
+            f"{name} comes from a stream whose order changes on every pass, so its labels cannot "
+            "be matched to rows. Turn its shuffling off, or read it once into two tensors."
+        )
+    return values
+
+
+def _is_stream(value: Any) -> bool:
+    return isinstance(value, data.Dataset | data.DataLoader | Iterator)
+
+
+def _checked(value: Any, name: str, with_labels: bool) -> AnySamples:
+    if not isinstance(value, Mapping | Samples):
+        return _array(value, name)
+    given = arrays_of(value) if isinstance(value, Samples) else value
+    keys = [key for key in given if key != LABELS and given[key] is not None]
+    if not keys or not all(isinstance(key, str) for key in keys):
+        raise InputError(
+            f"{name} must map the module's keywords to tensors, but its keys are {list(given)}."
+        )
+    # The first array stands for them all, so that is never the labels.
+    keys += [LABELS] * (with_labels and given.get(LABELS) is not None)
+    arrays = {key: _array(given[key], f"{name}[{key!r}]" if key else name) for key in keys}
+    for key, array in arrays.items():
+        if len(array) != len(arrays[keys[0]]):
+            raise InputError(
+                f"{name}[{key!r}] has {len(array)} rows but {name}[{keys[0]!r}] has "
+                f"{len(arrays[keys[0]])}. They must be equal."
+            )
+    return arrays.get("", Samples._of(arrays))
+
+
+def _array(value: Any, name: str) -> Array:
+    array = as_real_array(_plain(value, name), name)
     if array.ndim == 1:  # One number a row, such as a token id.
-        return as_samples(array[:, None], name, allow_empty=allow_empty)[:, 0]
-    return as_samples(array, name, allow_empty=allow_empty)
+        return array
+    return as_samples(array, name, allow_empty=True)
 
 
-def read(value: Any, name: str, *, targets: bool = False) -> Any:
-    """Return what NumPy can read. Of (inputs, targets) batches, take the part asked for."""
+def _plain(value: Any, name: str) -> Any:
     if isinstance(value, Tensor):
         return as_numpy(value)
-    if isinstance(value, data.Dataset):
-        value = data.DataLoader(value, _BATCH_ROWS)
-    if isinstance(value, data.DataLoader):
-        return _loaded(value, name, targets)
-    if isinstance(value, Iterator):
-        with kept_random_state():
-            return _joined(_batches(value, name, targets), name)
     if isinstance(value, list | tuple) and any(isinstance(row, Tensor) for row in value):
-        return [read(row, name) for row in value]
+        return [_plain(row, name) for row in value]
     if isinstance(value, list | tuple) and value and _is_labelled(value[0]):
         raise InputError(
-            f"{name} is a list of (inputs, targets) pairs. If they are batches, pass iter({name}). "
-            f"If they are single rows, pass DataLoader({name})."
+            f"{name} is a list of mappings or of (inputs, targets) pairs. If they are batches, "
+            f"pass iter({name}). If they are single rows, pass DataLoader({name})."
         )
     return value
 
 
+def _labels(batch: Mapping[str, Any], name: str) -> Any:
+    if LABELS not in batch and len(batch) != 1:
+        raise InputError(
+            f"{name} has no {LABELS!r} among its keys, {listing(map(repr, batch))}. Add them, or "
+            "give the targets as a tensor."
+        )
+    return batch[LABELS] if LABELS in batch else next(iter(batch.values()))
+
+
 def _is_labelled(item: Any) -> bool:
     """Parts of different shapes cannot be one sample."""
+    if _has_mapping(item):
+        return True
     if not (isinstance(item, list | tuple) and item and isinstance(item[0], Tensor)):
         return False
     return any(getattr(part, "shape", ()) != item[0].shape for part in item)
+
+
+def _has_mapping(item: Any) -> bool:
+    return isinstance(item[0] if isinstance(item, list | tuple) and item else item, Mapping)
 
 
 def as_numpy(tensor: Tensor) -> Array:
@@ -58,20 +118,30 @@ def as_numpy(tensor: Tensor) -> Array:
     return array
 
 
-def _loaded(loader: data.DataLoader[Any], name: str, targets: bool) -> Array:
-    def once() -> Array:
-        with kept_random_state():
-            return _joined(_batches(_in_order(loader, name), name, targets), name)
+def _streamed(source: Any, name: str, targets: bool) -> list[Any]:
+    """Return the inputs of each batch, or its targets."""
+    with kept_random_state():
+        if isinstance(source, data.Dataset):
+            groups = data.DataLoader(source, _BATCH_ROWS, collate_fn=_collated)
+            source = chain.from_iterable(_in_order(groups, name))
+        elif isinstance(source, data.DataLoader):
+            source = _in_order(source, name)
+        return _batches(source, name, targets)
 
-    values = once()
-    # Inputs and targets are read in separate passes, and a stream's order cannot be set.
-    streamed = targets and isinstance(loader.dataset, data.IterableDataset)
-    if streamed and values.tobytes() != once().tobytes():
-        raise InputError(
-            f"{name} comes from a stream whose order changes on every pass, so its labels cannot "
-            "be matched to rows. Turn its shuffling off, or read it once into two tensors."
-        )
-    return values
+
+def _collated(rows: list[Any]) -> list[Any]:
+    """Return batches. Rows of mappings may differ in length, so only runs of equals are stacked."""
+    if not _has_mapping(rows[0]):
+        return [data.default_collate(rows)]
+    pairs = [(row, row.get(LABELS)) if isinstance(row, Mapping) else row for row in rows]
+    named = [{**inputs, LABELS: labels} for inputs, labels, *_ in pairs]
+    arrays = [
+        {k: np.asarray(without_tensor(v)) for k, v in row.items() if v is not None} for row in named
+    ]
+    runs = (
+        list(run) for _, run in groupby(arrays, lambda row: {k: a.shape for k, a in row.items()})
+    )
+    return [{key: np.stack([row[key] for row in run]) for key in run[0]} for run in runs]
 
 
 def _in_order(loader: data.DataLoader[Any], name: str) -> Iterable[Any]:
@@ -124,12 +194,13 @@ def _draws_each_row_once(sampler: data.RandomSampler) -> bool:
     return not sampler.replacement and len(sampler) == len(sampler.data_source)
 
 
-def _batches(items: Iterable[Any], name: str, targets: bool) -> list[Array]:
+def _batches(items: Iterable[Any], name: str, targets: bool) -> list[Any]:
     batches, single_rows = [], False
     for item in within_limits(items, name):
         single_rows = single_rows or _is_single_row(item)
         batches.append(_part(item, name, targets))
-    return [batch[None] if single_rows else np.atleast_1d(batch) for batch in batches]
+    shaped: Callable[[Array], Array] = (lambda row: row[None]) if single_rows else np.atleast_1d
+    return [batch if isinstance(batch, Mapping) else shaped(batch) for batch in batches]
 
 
 def _is_single_row(item: Any) -> bool:
@@ -152,18 +223,34 @@ def batching_hint(X: Any, name: str) -> str:
     return ""
 
 
-def _part(batch: Any, name: str, targets: bool) -> Array:
-    if isinstance(batch, Mapping):
-        if len(batch) != 1:
-            raise TypeError(
-                f"The batches of {name} are dictionaries of {listing(map(repr, batch))}. Give the "
-                "loader a collate_fn that returns the inputs, or (inputs, targets)."
-            )
-        batch = list(batch.values())
-    if isinstance(batch, list | tuple) and batch and hasattr(batch[0], "shape"):
-        batch = batch[1 if targets and len(batch) > 1 else 0]
-    # A loader may fill the same buffer again for its next batch.
-    return np.array(as_numpy(batch) if isinstance(batch, Tensor) else batch)
+def _part(batch: Any, name: str, targets: bool) -> Any:
+    if (
+        isinstance(batch, list | tuple)
+        and batch
+        and (_has_mapping(batch) or hasattr(batch[0], "shape"))
+    ):
+        inputs, *others = batch
+        if others and isinstance(inputs, Mapping) and not targets:
+            inputs = {LABELS: others[0], **inputs}
+        batch = others[0] if targets and others else inputs
+    batch = arrays_of(batch) if isinstance(batch, Samples) else batch
+    if not isinstance(batch, Mapping):
+        return _copied_array(batch, name)
+    if targets:
+        return _copied_array(_labels(batch, name), name)
+    return {key: _copied_array(v, f"{name}[{key!r}]") for key, v in batch.items() if v is not None}
+
+
+def _copied_array(value: Any, name: str) -> Array:
+    """A loader may fill the same buffer again for its next batch."""
+    if isinstance(value, list | tuple) and value and isinstance(value[0], Tensor):
+        raise InputError(
+            f"{name} comes as a list of tensors, which is what a loader makes of rows that hold "
+            "lists. Give it rows of tensors, or a collate_fn that pads."
+        )
+    return np.array(
+        as_real_array(value, name) if isinstance(value, list) else without_tensor(value)
+    )
 
 
 def _joined(batches: list[Array], name: str) -> Array:
