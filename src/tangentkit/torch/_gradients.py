@@ -21,6 +21,7 @@ from tangentkit._base.namespace import like
 from tangentkit._base.samples import AnySamples
 from tangentkit._kernels.empirical.factors import Factors, Whole
 from tangentkit._kernels.empirical.gradients import Gradients, LinearUse, Result
+from tangentkit.torch._branches import RowsDisagree
 from tangentkit.torch._calling import Batch, Calling, rows_of
 from tangentkit.torch._eager import checking_operators
 from tangentkit.torch._graph import used_parameters
@@ -57,6 +58,9 @@ def find_taps(module: nn.Module, calling: Calling, X: AnySamples) -> list[Tap]:
         _, unaccounted = listener.run(partial(calling.outputs, module, calling.tensors(X[:1])))
     except Exception:  # The module ran unheard, so it only objects to being listened to.
         return []
+    # The factors of a weight that is used both ways round cannot be joined.
+    linear = {tap.name for tap in listener.taps if not (tap.transposed or tap.looks_up)}
+    unaccounted |= {tap.name for tap in listener.taps if tap.transposed} & linear
     return [tap for tap in listener.taps if tap.name not in unaccounted]
 
 
@@ -101,7 +105,7 @@ class ModuleGradients(Gradients):
         x = self._calling.tensors(X)
         if self._vectorised:
             try:
-                return self._factors(self._mapped(x, outputs))
+                return self._factors(self._by_branch(x, outputs))
             except Exception:  # The loop gives the same result, or raises the module's own error.
                 self._vectorised = False
         return self._factors(self._looped(x, len(X), outputs))
@@ -118,6 +122,21 @@ class ModuleGradients(Gradients):
         if unaccounted or listener.taps != self._taps:
             raise _NotStructured
         return output
+
+    def _by_branch(self, x: Batch, outputs: slice) -> _Raw:
+        """Vectorise over each group of rows that take the same branches."""
+        try:
+            return self._mapped(x, outputs)
+        except RowsDisagree as split:
+            groups = [torch.where(side)[0] for side in (split.chosen, ~split.chosen)]
+        first, second = (self._by_branch(rows_of(x, rows), outputs) for rows in groups)
+
+        def merged(a: Tensor, b: Tensor) -> Tensor:
+            both = a.new_empty((len(a) + len(b), *a.shape[1:]))
+            both[groups[0]], both[groups[1]] = a, b
+            return both
+
+        return list(map(merged, first[0], second[0])), list(map(merged, first[1], second[1]))
 
     def _mapped(self, x: Batch, outputs: slice) -> _Raw:
         caller = _Caller(self._module, self._calling)

@@ -33,7 +33,6 @@ _PROBE_ROWS = 3
 _REPEATS = 24
 _EVAL = "Call module.eval() and wrap it again."
 _BATCH = 'wrap(module, batch_norm="batch")'
-_LAST = slice(-1, None)
 
 # Each layer's description and output, in the order in which they finished.
 _Trace = list[tuple[str, Tensor]]
@@ -57,17 +56,12 @@ def examine(
     x = calling.tensors(samples[rows])
     require_finite(as_numpy(outputs), "output", name, rows)
     epsilon = max(torch.finfo(outputs.dtype).eps, *map(_epsilon, module.parameters()))
-    _require_repeatable(module, calling, x, outputs, epsilon)
     calling = replace(calling, n_outputs=outputs.shape[1], needs_pairs=by_batch)
-    calling, alone = _alone(module, calling, rows_of(x, _LAST))
-    if not by_batch:
-        _require_independent_rows(module, calling, x, outputs, alone, epsilon)
     with _zeros_filled(module) as any_filled:
-        if any_filled:
-            outputs = calling.outputs(module, x)
-            _require_repeatable(module, calling, x, outputs, epsilon)
-        if any_filled and not by_batch:
-            alone = calling.outputs(module, rows_of(x, _LAST))
+        outputs = calling.outputs(module, x) if any_filled else outputs
+        _require_repeatable(module, calling, x, outputs, epsilon)
+        calling, alone = _alone(module, calling, rows_of(x, slice(-1, None)))
+        if not by_batch:
             _require_independent_rows(module, calling, x, outputs, alone, epsilon)
     return calling
 

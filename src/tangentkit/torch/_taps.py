@@ -19,13 +19,15 @@ from torch.overrides import TorchFunctionMode
 
 from tangentkit._kernels.empirical.factors import Outer
 from tangentkit._kernels.empirical.gradients import LinearUse
+from tangentkit.torch._branches import agreed
+from tangentkit.torch._factors import Lookup, Transposed
 from tangentkit.torch._graph import nodes_of
-from tangentkit.torch._lookup import Lookup
 
 _OPERANDS = ("input", "weight", "bias")
 _CONVOLUTION = (*_OPERANDS, "stride", "padding", "dilation", "groups")
 _ARGUMENTS: dict[Any, tuple[str, ...]] = {
     functional.linear: _OPERANDS,
+    torch.addmm: ("bias", "input", "weight"),
     functional.conv1d: _CONVOLUTION,
     functional.conv2d: _CONVOLUTION,
     functional.conv3d: _CONVOLUTION,
@@ -54,12 +56,16 @@ class Tap:
         return self.function is functional.embedding
 
     @property
+    def transposed(self) -> bool:
+        return self.function is torch.addmm
+
+    @property
     def fan_in(self) -> int:
-        return 1 if self.looks_up else math.prod(self.weight_shape[1:])
+        return 1 if self.looks_up else math.prod(self.weight_shape) // self.fan_out
 
     @property
     def fan_out(self) -> int:
-        return self.weight_shape[self.looks_up]
+        return self.weight_shape[self.looks_up or self.transposed]
 
     @property
     def use(self) -> LinearUse:
@@ -73,7 +79,8 @@ class Tap:
             inputs, gradients = self._patches(inputs), gradients.movedim(-axes - 1, -1)
         gradients = gradients.reshape(n, k, -1, self.fan_out)
         if not self.looks_up:
-            return Outer(gradients, inputs.reshape(n, -1, self.fan_in).to(gradients.dtype))
+            kind = Transposed if self.transposed else Outer
+            return kind(gradients, inputs.reshape(n, -1, self.fan_in).to(gradients.dtype))
         ids, vocabulary = inputs.reshape(n, -1).long(), self.weight_shape[0]
         if (padding := self.settings.get("padding_idx")) is not None:
             gradients = gradients * (ids != padding % vocabulary)[:, None, :, None]
@@ -140,9 +147,13 @@ class Listener(TorchFunctionMode):
         if func is functional.multi_head_attention_forward and _redispatch:
             with self:
                 return _redispatch(func, types, args, kwargs)
-        given = dict(zip(_ARGUMENTS.get(func, ()), args, strict=False)) | kwargs
+        if func is Tensor.__bool__ and not self._makes_probes:
+            return func(agreed(*args))
+        if func not in _ARGUMENTS:
+            return func(*args, **kwargs)
+        given = dict(zip(_ARGUMENTS[func], args, strict=False)) | kwargs
         name = self._names.get(id(given.get("weight")))
-        if func not in _ARGUMENTS or name is None or not _is_plain(given):
+        if name is None or not _is_plain(given):
             return func(*args, **kwargs)
         weight, output = given["weight"], func(*args, **kwargs)
         if output.dtype != weight.dtype:  # Autocast has rounded the operands.
@@ -177,6 +188,7 @@ def _is_plain(given: dict[str, Any]) -> bool:
         and given["weight"].ndim >= 2
         and given["input"].numel() > 0
         and given.get("groups", 1) == 1
+        and given.get("alpha", 1) == 1
         and given.get("max_norm") is None
         and not given.get("scale_grad_by_freq")
     )

@@ -1,4 +1,4 @@
-"""An embedding's gradient factors."""
+"""The gradient factors of weights that have a row for each input, not for each output."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,6 +6,21 @@ from typing import Self
 from torch import Tensor
 
 from tangentkit._kernels.empirical.factors import Outer
+
+
+@dataclass(frozen=True)
+class Transposed(Outer):
+    """Those of W in x @ W."""
+
+    def whole(self) -> Tensor:
+        return (self.inputs.mT[:, None] @ self.gradients).flatten(2)
+
+    def vjp(self, vector: Tensor) -> Tensor:
+        return super().vjp(vector).unflatten(1, (-1, self.inputs.shape[2])).mT.flatten(1)
+
+    def jvp(self, tangents: Tensor) -> Tensor:
+        k, width = self.gradients.shape[1], self.inputs.shape[2]
+        return super().jvp(tangents.reshape(k, width, -1).mT)
 
 
 @dataclass(frozen=True)
