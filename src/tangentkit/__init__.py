@@ -37,6 +37,8 @@ _EXPORTS = {
     "ParallelRows": "_analysis.hypotheses",
     "Prediction": "_analysis.prediction",
     "PredictionInterval": "_estimators.intervals",
+    "Recipe": "_training.recipe",
+    "History": "_training.history",
     "Regime": "_analysis.regime",
     "Samples": "_base.samples",
     "Sequential": "_models.sequential",

@@ -229,6 +229,15 @@ class Problem:
         require_column_order(X_test, "X_test", self._columns)
         return tests
 
+    def with_test_samples(self, X_test: ArrayLike, name: str) -> tuple[Array, Array]:
+        """Return the training rows and these others, in one shape."""
+        tests = self._samples(X_test, name)
+        require_column_order(X_test, name, self._columns)
+        if self.network:
+            return self.network._aligned(self.X, tests, name)
+        require_sample_shape(tests, name, self.X.shape[1:], "X")
+        return self.X, tests
+
     def start(self, y: ArrayLike, initial: Any) -> Start:
         shaped = as_targets(self.network._targets(y) if self.network else y, "y", self.n)
         targets, flat = as_columns(shaped), shaped.ndim == 1

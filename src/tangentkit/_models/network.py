@@ -19,6 +19,10 @@ from tangentkit._base.validation import (
 )
 from tangentkit._kernels.empirical.kernel import EmpiricalKernel
 from tangentkit._training import descent
+from tangentkit._training.history import History, follow, recorded_steps, warn_of_divergence
+from tangentkit._training.losses import VALIDATION_X, VALIDATION_Y, as_validation, read_losses
+from tangentkit._training.optimizers import RealLearner
+from tangentkit._training.recipe import Recipe, as_recipe
 from tangentkit._training.runs import FlowRun, TrainingRun
 from tangentkit._training.trainer import Trainable
 
@@ -83,6 +87,34 @@ class Network(Trainable):
             as_steps(steps),
             as_flag(track, "track"),
         )
+
+    def train_with(
+        self, X: Any, y: Any, recipe: Recipe, validation: tuple[Any, Any] | None = None
+    ) -> History:
+        """Train a copy by a `Recipe`, on the same batches as `Analysis.simulate`.
+
+        If training blows up, it stops with a `DivergenceWarning` and returns the steps it reached.
+
+        Parameters
+        ----------
+        X : array-like with one sample per row
+        y : array-like
+            Class numbers under cross-entropy, and otherwise of shape (n,) or (n, n_outputs).
+        validation : (X, y), optional
+            Rows that are scored at each recorded step, and never trained on.
+        """
+        recipe, samples = as_recipe(recipe), [self._samples(X, "X")]
+        targets = [self._targets(y)]
+        if validation is not None:
+            rows, labels = as_validation(validation)
+            held_out = self._samples(rows, VALIDATION_X)
+            samples = list(self._aligned(samples[0], held_out, VALIDATION_X))
+            targets.append(self._targets(labels, VALIDATION_Y))
+        losses = read_losses(recipe.loss, targets, list(map(len, samples)), self.n_outputs)
+        learner = RealLearner(self, recipe, samples)
+        curves, stopped = follow(learner, recipe, losses, recorded_steps(recipe.steps), "Training")
+        warn_of_divergence("Training", recipe, stopped)
+        return History(**curves, network=learner.network if stopped is None else self)
 
     def flow(
         self,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -136,8 +136,12 @@ class VjpTrainer(Trainer[Net]):
             self.outputs = live._apply(X)
 
 
+class _Running(Protocol):
+    def running(self) -> AbstractContextManager[Any]: ...
+
+
 def run(
-    trainer: Trainer[Any],
+    trainer: _Running,
     stops: Iterable[float],
     advance: Callable[[float, float], float],
     record: Callable[[], bool | None],

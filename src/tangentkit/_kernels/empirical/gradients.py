@@ -1,5 +1,6 @@
 """What a real network provides, so that its kernel and its training are each written once."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -21,6 +22,8 @@ Pullback: TypeAlias = Callable[[Array], Iterable[AnyArray]]
 
 # In multiply-adds of a matrix product, about what it costs to write an entry and read it back.
 _ENTRY_COST = 25
+# The same for each byte that a forward pass keeps.
+_WORK_PER_BYTE = 25
 
 
 class LinearUse(NamedTuple):
@@ -57,16 +60,34 @@ class Gradients(ABC):
 
     def choose_factors(self, partners: int, every_pair: bool = False) -> None:
         """Keep a weight in factors if that is cheaper, when each row meets `partners` others."""
-        k = self.n_outputs
-        pairs = k * k if every_pair else k
-        self.factored = set()
-        for name, uses in self.uses.items():
-            positions, size = sum(use.positions for use in uses), self.sizes[name]
-            each = uses[0].fan_in + pairs * uses[0].fan_out + 2 * _ENTRY_COST * pairs // k
-            forming = k * (positions * uses[0].fan_in * uses[0].fan_out + _ENTRY_COST * size)
-            alike = len({use.looks_up for use in uses}) == 1
-            if alike and partners * positions**2 * each <= partners * pairs * size + forming:
-                self.factored.add(name)
+        costs = self._costs(partners, self.n_outputs, every_pair)
+        self.factored = {name for name, (whole, factored) in costs.items() if factored <= whole}
+
+    def pass_work(self) -> float:
+        """Return about how many multiply-adds one row's forward pass takes."""
+        uses = [use for each in self.uses.values() for use in each if not use.looks_up]
+        # Frozen layers show only in the memory that they take.
+        known = sum(use.positions * use.fan_in * use.fan_out for use in uses)
+        return max(known, _WORK_PER_BYTE * self.pass_bytes)
+
+    def kernel_work(self, n: int, k: int, every_pair: bool) -> float:
+        """Return about how many multiply-adds the kernel of n rows and `k` outputs takes."""
+        products = sum(map(min, self._costs(n // 2 + 1, k, every_pair).values()))
+        return n * ((1 + k) * self.pass_work() + products)
+
+    def _costs(self, partners: int, k: int, every_pair: bool) -> dict[str, tuple[float, float]]:
+        """Return the work for one row with each parameter whole, and with it in factors."""
+        pairs, costs = k * k if every_pair else k, {}
+        for name, size in self.sizes.items():
+            whole, factored = partners * pairs * size, math.inf
+            if uses := self.uses.get(name):
+                positions, (_, fan_in, fan_out, _) = sum(use.positions for use in uses), uses[0]
+                whole += k * (positions * fan_in * fan_out + _ENTRY_COST * size)
+                if len({use.looks_up for use in uses}) == 1:
+                    each = fan_in + pairs * fan_out + 2 * _ENTRY_COST * pairs // k
+                    factored = partners * positions**2 * each
+            costs[name] = float(whole), factored
+        return costs
 
     def kept_bytes(self, k: int) -> int:
         """Return the size of one row's factors, for `k` of the outputs."""
@@ -112,6 +133,7 @@ class Differentiable(ABC):
 
     _epsilon = DOUBLE  # The relative precision of its arithmetic.
     _max_bytes: float | None = None
+    _projection: int | None = None  # The size of the sketch that stands for its gradients.
 
     @abstractmethod
     def _samples(self, X: Any, name: str, *, allow_empty: bool = False) -> Array: ...

@@ -15,10 +15,11 @@ from tangentkit._base.memory import require_memory
 from tangentkit._base.namespace import to_numpy
 from tangentkit._base.validation import as_float_dtype, as_positive
 from tangentkit._kernels.blocks import TILE_SIZE, Prepared, Tiling
+from tangentkit._kernels.empirical.adapters import Adapter, with_kernel_gradients
 from tangentkit._kernels.empirical.factors import Factors
 from tangentkit._kernels.empirical.gradients import Differentiable, Gradients
 from tangentkit._kernels.empirical.operator import GradientOperator
-from tangentkit._kernels.empirical.sweep import Sweep, diagonal, mirror
+from tangentkit._kernels.empirical.accumulate import Accumulator, diagonal, mirror
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._kernels.store import Folder, TileStore
 from tangentkit._kernels.tiles import overflow
@@ -41,7 +42,7 @@ class _Rows:
 class EmpiricalKernel(Kernel):
     """The mean over the outputs of J Jᵀ, in the network's own precision and within its budget.
 
-    Gradients are far larger than their rows, so a `Sweep` decides which to keep. Tiles serve only
+    Gradients are far larger than their rows, so an `Accumulator` decides which to keep. Tiles serve only
     stores and small budgets.
     """
 
@@ -57,7 +58,7 @@ class EmpiricalKernel(Kernel):
         if len(X) == 0:
             return np.zeros(0)
         budget = self.network._budget()
-        found = self.network._with_gradients(X, lambda gradients: diagonal(gradients, X, budget))
+        found = with_kernel_gradients(self.network, X, lambda each: diagonal(each, X, budget))
         return self.network._require_finite(found, "kernel", name)
 
     def operator(
@@ -91,12 +92,12 @@ class EmpiricalKernel(Kernel):
             return super()._assemble(left, right, precision, kept)
         return _narrowed(self._full(left, right, 1)[:, 0, :, 0], precision)
 
-    def _full(self, X: Array, Z: Array | None, k: int) -> Array:
+    def _full(self, X: Array, Z: Array | None, k: int, adapt: Adapter | None = None) -> Array:
         """Return the (n, k, m, k) kernel between all k outputs, or for k = 1 their mean."""
-        return self._sums(X, Z, k, {})[""]
+        return self._sums(X, Z, k, {}, adapt)[""]
 
     def _sums(
-        self, X: Array, Z: Array | None, k: int, group_of: Mapping[str, str]
+        self, X: Array, Z: Array | None, k: int, group_of: Mapping[str, str], adapt: Adapter | None = None
     ) -> dict[str, Array]:
         """Return the part of `_full` from each group of parameters. With none, all are in ""."""
         groups = dict.fromkeys(group_of.values() or [""])
@@ -111,14 +112,16 @@ class EmpiricalKernel(Kernel):
         def job(gradients: Gradients) -> None:
             for part in sums.values():
                 part.fill(0)
-            sweep = Sweep(gradients, X, Z, self.network._budget(), every_pair=k > 1)
+            accumulator = Accumulator(gradients, X, Z, self.network._budget(), every_pair=k > 1)
             with np.errstate(invalid="ignore", over="ignore"):
-                sweep.add_to(lambda name: sums[group_of.get(name, "")])
+                accumulator.add_to(lambda name: sums[group_of.get(name, "")])
             for part in sums.values():
                 part /= gradients.n_outputs / k
 
-        if n and m:
+        if n and m and group_of:  # A sketch would mix the groups.
             self.network._with_gradients(X, job, every_pair=k > 1)
+        elif n and m:
+            with_kernel_gradients(self.network, X, job, k > 1, adapt)
         for part in sums.values():
             if Z is None:
                 mirror(part.reshape(n * k, n * k))

@@ -14,6 +14,7 @@ from tangentkit._base.arrays import Array, spans
 from tangentkit._base.namespace import AnyArray, like, namespace, norm, to_numpy
 from tangentkit._base.progress import estimated_task
 from tangentkit._base.validation import as_real_array
+from tangentkit._kernels.empirical.adapters import with_kernel_gradients
 from tangentkit._kernels.empirical.budget import Allotment, allot
 from tangentkit._kernels.empirical.factors import Whole
 from tangentkit._kernels.empirical.gradients import Differentiable, Gradients
@@ -29,7 +30,7 @@ class GradientOperator(LinearOperator):  # type: ignore[misc]
         self._network, self._X, self._Z, self._budget = network, X, Z, budget
         super().__init__(np.dtype(np.float64), (len(X), len(Z)))
         if all(self.shape):  # Refuse a budget that is too small now, not in the first product.
-            network._with_gradients(X, lambda gradients: _allot(gradients, budget))
+            with_kernel_gradients(network, X, lambda gradients: _allot(gradients, budget))
 
     def _adjoint(self) -> GradientOperator:
         return GradientOperator(self._network, self._Z, self._X, self._budget)
@@ -43,7 +44,7 @@ class GradientOperator(LinearOperator):  # type: ignore[misc]
         # The network's precision may not have the range of the vectors'.
         scales = np.abs(vectors).max(axis=0)
         vectors /= np.where(scales > 0, scales, 1)
-        result = self._network._with_gradients(self._X, lambda found: self._product(found, vectors))
+        result = with_kernel_gradients(self._network, self._X, lambda found: self._product(found, vectors))
         return self._network._require_finite(result, "kernel") * scales
 
     def _product(self, gradients: Gradients, vectors: Array) -> Array:

@@ -15,7 +15,7 @@ from tangentkit._kernels.empirical.factors import Factors, Whole, empty
 from tangentkit._kernels.empirical.gradients import Gradients
 
 
-class Sweep:
+class Accumulator:
     """Keeps as many rows of X as the budget allows, while the rows of Z pass by."""
 
     def __init__(

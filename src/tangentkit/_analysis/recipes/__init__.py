@@ -1,0 +1,1 @@
+"""Forecasting and choosing among training recipes."""
