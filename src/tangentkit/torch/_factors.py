@@ -1,6 +1,6 @@
 """The gradient factors of weights that have a row for each input, not for each output."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from torch import Tensor
@@ -21,6 +21,9 @@ class Transposed(Outer):
     def jvp(self, tangents: Tensor) -> Tensor:
         k, width = self.gradients.shape[1], self.inputs.shape[2]
         return super().jvp(tangents.reshape(k, width, -1).mT)
+
+    def scaled(self, by_row: Tensor, by_column: Tensor) -> Self:
+        return super().scaled(by_column, by_row)
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,10 @@ class Lookup(Outer):
     def jvp(self, tangents: Tensor) -> Tensor:
         moved = tangents.reshape(len(tangents), self.vocabulary, -1)[:, self.inputs]
         return (moved.transpose(0, 1) * self.gradients).sum((1, 2, 3))
+
+    def scaled(self, by_row: Tensor, by_column: Tensor) -> Self:
+        scales = by_row[self.inputs][:, None, :, None] * by_column
+        return replace(self, gradients=self.gradients * scales)
 
     def _overlaps(self, other: Self) -> Tensor:
         return self.inputs[:, :, None, None] == other.inputs

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -66,16 +65,10 @@ class Preconditioned(Gradients):
     def __call__(self, X: Array, outputs: slice) -> Factors:
         factors = self._inner(X, outputs)
         for name, factor in factors.items():
-            if not isinstance(factor, Outer):
-                factors[name] = Whole(factor.gradients * self._scales[name][0])
-                continue
-            by_row, by_column = self._scales[name]
-            if self.uses[name][0].looks_up:  # Its table has a row for each id.
-                scales = by_row[factor.inputs][:, None, :, None] * by_column
-                factors[name] = replace(factor, gradients=factor.gradients * scales)
+            if isinstance(factor, Outer):
+                factors[name] = factor.scaled(*self._scales[name])
             else:
-                gradients, inputs = factor.gradients * by_row, factor.inputs * by_column
-                factors[name] = replace(factor, gradients=gradients, inputs=inputs)
+                factors[name] = Whole(factor.gradients * self._scales[name][0])
         return factors
 
 

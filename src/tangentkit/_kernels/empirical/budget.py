@@ -10,6 +10,8 @@ from tangentkit._kernels.empirical.gradients import Gradients
 
 # Larger passes and tiles are no faster on a CPU: they only fall out of its cache.
 _CPU_PASS_BYTES, _CPU_TILE_BYTES = 2**27, 2**25
+# But a large model reads all its weights in each pass, which a few rows do not repay.
+_CPU_PASS_ROWS, _MAX_CPU_PASS_BYTES = 32, 2**29
 # The allocator holds on to some of what has been freed.
 _USABLE_FRACTION = 0.85
 
@@ -52,7 +54,9 @@ def allot(gradients: Gradients, budget: float, kept_rows: int, kept_tangents: in
     extra = room - passing(k) - keeping(k, 1)
     for_passes, for_tiles = extra / 4, extra / 16
     if is_on_cpu(gradients.prototype):
-        for_passes, for_tiles = min(for_passes, _CPU_PASS_BYTES), min(for_tiles, _CPU_TILE_BYTES)
+        wanted = max(_CPU_PASS_BYTES, _CPU_PASS_ROWS * gradients.working_bytes(k))
+        for_passes = min(for_passes, wanted, _MAX_CPU_PASS_BYTES)
+        for_tiles = min(for_tiles, _CPU_TILE_BYTES)
     rows = 1 + int(for_passes // gradients.working_bytes(k))
     spare = extra - for_passes - for_tiles + keeping(k, 1)
     return Allotment(groups, rows, int(for_tiles), int(spare), gradients.kept_bytes(k))

@@ -95,6 +95,10 @@ class Outer(Whole):
         moved = gradients @ tangents.reshape(-1, self.inputs.shape[2])
         return (moved.reshape(self.inputs.shape) * self.inputs).sum((1, 2))
 
+    def scaled(self, by_row: AnyArray, by_column: AnyArray) -> Self:
+        """Multiply the rows and the columns of the weight's gradient."""
+        return replace(self, gradients=self.gradients * by_row, inputs=self.inputs * by_column)
+
     def _overlaps(self, other: Self) -> AnyArray:
         return dots(self.inputs, other.inputs)
 

@@ -22,6 +22,8 @@ Pullback: TypeAlias = Callable[[Array], Iterable[AnyArray]]
 
 # In multiply-adds of a matrix product, about what it costs to write an entry and read it back.
 _ENTRY_COST = 25
+# An entry of a whole Jacobian costs more: it goes to fresh memory, far outside the cache.
+_JACOBIAN_ENTRY_COST = 150
 # The same for each byte that a forward pass keeps.
 _WORK_PER_BYTE = 25
 
@@ -82,7 +84,7 @@ class Gradients(ABC):
             whole, factored = partners * pairs * size, math.inf
             if uses := self.uses.get(name):
                 positions, (_, fan_in, fan_out, _) = sum(use.positions for use in uses), uses[0]
-                whole += k * (positions * fan_in * fan_out + _ENTRY_COST * size)
+                whole += k * (positions * fan_in * fan_out + _JACOBIAN_ENTRY_COST * size)
                 if len({use.looks_up for use in uses}) == 1:
                     each = fan_in + pairs * fan_out + 2 * _ENTRY_COST * pairs // k
                     factored = partners * positions**2 * each
