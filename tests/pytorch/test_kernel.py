@@ -25,7 +25,17 @@ def test_every_form_matches_one_backward_pass_per_output(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["mlp", "cnn", "resnet block", "transformer", "large vocabulary", "tied head"]
+    "name",
+    [
+        "mlp",
+        "cnn",
+        "resnet block",
+        "transformer",
+        "large vocabulary",
+        "tied head",
+        "branching twice",
+        "addmm alone",
+    ],
 )
 def test_common_modules_need_no_fallback(name, monkeypatch):
     monkeypatch.delattr(ModuleGradients, "_looped")

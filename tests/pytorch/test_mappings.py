@@ -11,7 +11,8 @@ from torch.nn import functional as F
 from torch.utils import data
 
 import tangentkit as tk
-from tangentkit.torch import wrap
+from tangentkit.torch import Monitor, wrap
+from tangentkit.torch._gradients import ModuleGradients
 
 PAD, LENGTHS = 3, [3, 2, 5, 4, 6, 6]
 LABELS = torch.tensor([0, 1, 1, 0, 1, 0])
@@ -53,7 +54,8 @@ def by_autograd(module, parts, output=logits):
 
 
 @pytest.mark.parametrize("build", [lambda: built("bert"), lambda: built("gpt2"), with_lora])
-def test_an_encoding_goes_in_and_logits_come_out(build):
+def test_an_encoding_goes_in_and_logits_come_out_with_no_loop_over_rows(build, monkeypatch):
+    monkeypatch.delattr(ModuleGradients, "_looped")
     module, X = build(), encoded()
     network, tensor = wrap(module), by_autograd(module, [X])
     assert_close(network.predict(X), logits(module, X).detach().numpy())
@@ -91,7 +93,8 @@ def test_batches_of_any_lengths_with_their_labels(form):
     module = built("bert")
     network = wrap(module)
     assert_close(network.ntk_tensor(form()), by_autograd(module, [encoded()]))
-    assert np.array_equal(network._targets(form()), LABELS)
+    loss = F.cross_entropy(logits(module, encoded()), LABELS).item()
+    assert Monitor(module, form()).result().loss == pytest.approx([loss])
 
 
 def last_token(module, batch):
@@ -133,7 +136,7 @@ def test_a_loss_for_each_row_gets_the_labels():
     assert_close(wrap(module, loss).ntk_tensor(iter(parts)), by_autograd(module, parts, loss))
 
 
-def test_training_follows_pytorch_and_leaves_the_module_alone():
+def test_training_follows_pytorch():
     module, X, y = with_lora(), encoded(), F.one_hot(LABELS).double()
     run = wrap(module).train(iter(batches()), y, learning_rate=0.01, steps=[2])
     optimiser = torch.optim.SGD(module.parameters(), 0.01)

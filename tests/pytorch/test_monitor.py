@@ -6,13 +6,14 @@ from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import tangentkit as tk
-from tangentkit.torch import Monitor, check_laziness
+from tangentkit.torch import Monitor, check_laziness, lightning_callback, wrap
 
 X = torch.tensor(np.random.default_rng(0).standard_normal((20, 5)) * 3 + 1)
 CLASSES = X[:, :3].argmax(1)
@@ -151,6 +152,58 @@ def test_a_blow_up_does_not_stop_the_loop(factor):
         monitor.record()
     monitor.record()
     assert monitor.result().verdict == "diverged"
+
+
+def test_record_returns_its_measures_when_they_are_due():
+    module = mlp()
+    monitor, unlabelled = Monitor(module, X, SIGNS, every=2), Monitor(module, X)
+    module[0].weight.data *= 1.5
+    assert monitor.record() == {}
+    measures, result = monitor.record(), monitor.result()
+    assert {type(value) for value in measures.values()} == {float}
+    assert measures.keys() - unlabelled.record().keys() == {"alignment", "loss"}
+    assert measures.pop("lambda_max") == pytest.approx(tk.analyze(wrap(module), X).lambda_max)
+    assert len(measures) == 6
+    assert measures == {name: getattr(result, name)[-1] for name in measures}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:lightning")
+def test_lightning_logs_what_a_plain_loop_measures(tmp_path):
+    from lightning.pytorch import LightningModule, Trainer, loggers
+
+    class Model(LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layers = mlp()
+
+        def forward(self, x):
+            return self.layers(x)
+
+        def training_step(self, batch):
+            return nn.functional.mse_loss(self(batch[0]), batch[1])
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.05)
+
+    loader = DataLoader(TensorDataset(X, SIGNS), 10)
+    callback, logger = lightning_callback(loader, every=2), loggers.CSVLogger(tmp_path)
+    options = {"accelerator": "cpu", "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = Trainer(
+        max_steps=4, accumulate_grad_batches=2, callbacks=[callback], logger=logger, **options
+    )
+    trainer.fit(Model(), loader)
+
+    model = Model()
+    monitor, optimiser = Monitor(model, X, SIGNS, every=2), model.configure_optimizers()
+    for _ in range(4):
+        optimiser.zero_grad()
+        model.training_step((X, SIGNS)).backward()
+        optimiser.step()
+        measures = monitor.record()
+    logged = pd.read_csv(Path(logger.log_dir) / "metrics.csv", index_col="step")
+    assert logged.index.tolist() == [2, 4]
+    assert {name: logged[f"tangentkit/{name}"][4] for name in measures} == pytest.approx(measures)
+    assert callback.monitor.result().loss == pytest.approx(monitor.result().loss)
 
 
 def test_bad_input_is_named():

@@ -248,6 +248,19 @@ ZOO = {
     ),
     "squeezed": (pair(lambda m, x: m.b(m.a(x).squeeze()).log_softmax(1)), ROWS),
     "branching": (by_row(lambda m, x: m.b(m.a(x) if x[0] > 0 else x)), ROWS),
+    "branching twice": (
+        by_row(
+            lambda m, x: m.b((m.a(x).sin() if x[0] > 0 else m.a(x)) * (2 if m.a(x)[1] > 0 else 1))
+        ),
+        ROWS,
+    ),
+    "addmm": (pair(lambda m, x: torch.addmm(m.a.bias, m.b(x).tanh(), m.b.weight)), ROWS),
+    "addmm alone": (pair(lambda m, x: torch.addmm(m.a.bias, x[:, :2], m.b.weight).sin()), ROWS),
+    "addmm scaled": (pair(lambda m, x: m.b(torch.addmm(x, x, m.a.weight, alpha=2).sin())), ROWS),
+    "addmm of a weight": (
+        pair(lambda m, x: x @ torch.addmm(m.a.weight, m.a.weight, m.a.weight)),
+        ROWS,
+    ),
     "outside on a branch": (
         by_row(lambda m, x: m.b(m.a(x) @ m.a.weight if x[0] < 0 else m.a(x))),
         ROWS,

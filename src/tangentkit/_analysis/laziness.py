@@ -42,11 +42,11 @@ class Gauge:
                 "learn. Check for dead units, weights that are all zero and rows of zeros."
             )
 
-    def read(self, network: Network) -> list[float]:
+    def read(self, network: Network, kernel: Array | None = None) -> list[float]:
         """Return the scale, change of shape, drift, weight movement and alignment."""
-        shape, size = (
-            (self._shape, self._size) if network is self._first else _unit(network.ntk()(self._X))
-        )
+        shape, size = self._shape, self._size
+        if network is not self._first:
+            shape, size = _unit(network.ntk()(self._X) if kernel is None else kernel)
         scale, distance = size / self._size, self._first._distance(network)
         return [
             scale,

@@ -68,11 +68,19 @@ def _with_own_labels(X: Any) -> tuple[Any, Any]:
     if isinstance(X, Iterator):  # It can be read only once.
         first = (batches := list(within_limits(X, "X")))[:1]
         X, y = iter(batches), iter(batches)
-    elif hasattr(X, "shape") or isinstance(X, Sequence | Mapping):
+    elif isinstance(X, Mapping):
+        first, y = [X], X
+    elif hasattr(X, "shape") or isinstance(X, Sequence):
         return X, None
     else:
         # Starting the loader itself would move on its shuffling.
         source = getattr(X, "dataset", X)
         has_rows = isinstance(source, Iterable) or hasattr(source, "__getitem__")
         first, y = list(islice(source, 1)) if has_rows else [], X
-    return X, y if any(isinstance(row, list | tuple) and len(row) > 1 for row in first) else None
+    return X, y if any(map(_has_labels, first)) else None
+
+
+def _has_labels(row: Any) -> bool:
+    if isinstance(row, Mapping):
+        return "labels" in row
+    return isinstance(row, list | tuple) and len(row) > 1

@@ -12,7 +12,7 @@ except ModuleNotFoundError as error:
     ) from error
 
 from tangentkit.torch._export import export
-from tangentkit.torch._monitor import Monitor, check_laziness
+from tangentkit.torch._monitor import Monitor, check_laziness, lightning_callback
 from tangentkit.torch._network import TorchNetwork, wrap
 
-__all__ = ["Monitor", "TorchNetwork", "check_laziness", "export", "wrap"]
+__all__ = ["Monitor", "TorchNetwork", "check_laziness", "export", "lightning_callback", "wrap"]

@@ -31,8 +31,8 @@ from tangentkit.torch._state import plain_attention, random_state, tensors_in
 _PROBE_ROWS = 3
 # Some layers draw numbers that they use only in training, so their draws get this many chances.
 _REPEATS = 24
-_EVAL = "Call module.eval() and wrap it again."
 _BATCH = 'wrap(module, batch_norm="batch")'
+_EVAL = f"Call module.eval() and wrap it again, with {_BATCH} if it trains batch normalisation."
 
 # Each layer's description and output, in the order in which they finished.
 _Trace = list[tuple[str, Tensor]]

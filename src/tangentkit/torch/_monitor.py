@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from tangentkit._analysis.laziness import Gauge, baseline_mse, train_and_measure
 from tangentkit._analysis.laziness_result import Laziness
@@ -16,9 +16,19 @@ from tangentkit._analysis.problem import Problem
 from tangentkit._base.errors import DivergenceWarning, InputError, warn
 from tangentkit._base.validation import as_count, as_flag
 from tangentkit._training.descent import BLOW_UP
-from tangentkit.torch._calling import NotFiniteError
+from tangentkit.torch._batch_norm import batch_norms
+from tangentkit.torch._calling import NotFiniteError, Output
 from tangentkit.torch._network import TorchNetwork, wrap
 from tangentkit.torch._state import copy_of, differentiating, kept_random_state
+
+# The fields of `Laziness` that a reading holds, in order.
+_MEASURES = (
+    "kernel_scale",
+    "kernel_shape_change",
+    "kernel_drift",
+    "relative_weight_movement",
+    "alignment",
+)
 
 
 def check_laziness(
@@ -29,6 +39,8 @@ def check_laziness(
     learning_rate: float | None = None,
     steps: int | None = None,
     zero_output: bool = False,
+    output: Output | None = None,
+    batch_norm: Literal["running", "batch"] = "running",
     max_rows: int = 500,
     max_bytes: int | None = None,
 ) -> Laziness:
@@ -39,15 +51,17 @@ def check_laziness(
     X : tensor, array or data loader
     y : tensor or array
         The target outputs, or class numbers, which become one-hot for a module with several
-        outputs. Leave it out if `X` is a loader of (inputs, labels).
+        outputs. Leave it out if `X` is a loader of (inputs, labels), or has a "labels" key.
     learning_rate, steps : optional
         As in `Analysis.laziness`.
     zero_output : bool
         Subtract the untrained output throughout, so that training need not unlearn it.
+    output, batch_norm
+        As in `wrap`.
     max_rows : int
         Past this many rows, a fixed random sample is used.
     """
-    network = wrap(module, max_bytes=max_bytes)
+    network = wrap(module, output, batch_norm, max_bytes=max_bytes)
     with kept_random_state():
         rows = labelled_rows(network, X, y, as_count(max_rows, "max_rows"))
     problem, zeroed = Problem(network, rows.X), as_flag(zero_output, "zero_output")
@@ -71,6 +85,8 @@ class Monitor:
     loss_fn : callable, optional
         Your loss, called as `loss_fn(outputs, y)` on the measured rows. By default it is the
         cross-entropy for class numbers, and otherwise the mean squared error.
+    output : callable, optional
+        As in `wrap`.
     max_rows : int
         Past this many rows, a fixed random sample is measured.
     """
@@ -83,19 +99,20 @@ class Monitor:
         *,
         every: int = 1,
         loss_fn: Callable[[torch.Tensor, torch.Tensor], Any] | None = None,
+        output: Output | None = None,
         max_rows: int = 64,
         max_bytes: int | None = None,
     ) -> None:
         self._every, most = as_count(every, "every"), as_count(max_rows, "max_rows")
         if loss_fn is not None and not callable(loss_fn):
             raise TypeError(f"loss_fn must be a function such as MSELoss(), but is {loss_fn!r}.")
-        wrapped = wrap(module, max_bytes=max_bytes)
+        wrapped = wrap(module, output, max_bytes=max_bytes)
         self._module, self._trainable = module, set(wrapped._trainable())
         self._device, self._dtype = wrapped._device, wrapped._dtype
         self._batch_norms = [
             name
-            for name, layer in module.named_modules()
-            if isinstance(layer, _BatchNorm) and (layer.training or layer.running_mean is None)
+            for name, layer in batch_norms(module).items()
+            if layer.training or layer.running_mean is None
         ]
         with differentiating(self._device):
             self._checked = wrapped._with_module(self._copy())
@@ -115,22 +132,32 @@ class Monitor:
 
     # It may be called from a compiled training step.
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def record(self, step: int | None = None) -> None:
+    def record(self, step: int | None = None) -> dict[str, float]:
         """Count one optimiser step, or give their total as `step`, and measure if that is due.
 
         If training has blown up, it warns once and measures no more.
+
+        Returns
+        -------
+        dict of str to float
+            For a logger, and empty if nothing was measured. It has `kernel_scale`,
+            `kernel_shape_change`, `kernel_drift` and `relative_weight_movement`, as in `Laziness`;
+            `lambda_max`, the largest eigenvalue of `ntk()` on the measured rows; and with labels,
+            `alignment` and `loss`.
         """
         self._step = self._step + 1 if step is None else as_count(step, "step", self._step)
         if self._diverged or self._step // self._every == self._steps[-1] // self._every:
-            return
+            return {}
         with differentiating(self._device), np.errstate(all="ignore"):
-            self._diverged = not self._measure()
+            measures = self._measure()
+        self._diverged = not measures
         if self._diverged:
             warn(
                 f"Training had blown up by step {self._step:,}, and the monitor has stopped. "
                 "Lower the learning rate.",
                 DivergenceWarning,
             )
+        return measures
 
     def result(self) -> Laziness:
         """Return the measures so far, with their verdict. There is no forecast."""
@@ -141,21 +168,24 @@ class Monitor:
         steps = np.array(self._steps)
         return self._gauge.result(steps, self._readings, losses, baseline, self._diverged)
 
-    def _measure(self) -> bool:
-        """Keep one reading, unless training has blown up."""
+    def _measure(self) -> dict[str, float]:
+        """Keep and return one reading, unless training has blown up."""
         if not all(weights.isfinite().all() for weights in self._module.parameters()):
-            return False
+            return {}
         network = self._snapshot()
         try:
-            loss, reading = self._loss(network), self._gauge.read(network)
+            loss, kernel = self._loss(network), network.ntk()(self._rows.X)
         except NotFiniteError:
-            return False
+            return {}
         if not abs(loss) <= BLOW_UP * max(abs(self._losses[0]), 1):
-            return False
+            return {}
         self._steps.append(self._step)
-        self._readings.append(reading)
+        self._readings.append(reading := self._gauge.read(network, kernel))
         self._losses.append(loss)
-        return True
+        measures = dict(zip(_MEASURES, map(float, reading), strict=True), loss=loss)
+        if self._rows.targets is None:
+            del measures["alignment"], measures["loss"]
+        return measures | {"lambda_max": float(np.linalg.eigvalsh(kernel)[-1])}
 
     def _copy(self) -> nn.Module:
         module = copy_of(self._module).eval()
@@ -194,6 +224,17 @@ class Monitor:
                 torch.tensor(shaped).to(self._device, self._dtype), labels.to(self._device)
             )
         return float(torch.as_tensor(loss).mean())
+
+
+def lightning_callback(X: Any, y: Any = None, *, every: int = 50, **options: Any) -> Any:
+    """Return a `lightning.pytorch.Callback` that runs a `Monitor`, whose arguments these are.
+
+    The trainer's loggers get the measures under "tangentkit/". Once training has started, the
+    callback's `monitor` has the `result()`. Only the first process of a distributed job measures.
+    """
+    from tangentkit.torch._lightning import MonitorCallback
+
+    return MonitorCallback(partial(Monitor, X=X, y=y, every=as_count(every, "every"), **options))
 
 
 def _fix_statistics(layer: Any, device: torch.device, dtype: torch.dtype) -> None:
