@@ -39,6 +39,7 @@ _EXPORTS = {
     "PredictionInterval": "_estimators.intervals",
     "Recipe": "_training.recipe",
     "History": "_training.history",
+    "Sweep": "_analysis.recipes.sweep",
     "Regime": "_analysis.regime",
     "Samples": "_base.samples",
     "Sequential": "_models.sequential",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -104,9 +104,12 @@ class Learner(ABC):
 
 
 def follow(
-    learner: Learner, recipe: Recipe, losses: Sequence[Loss], steps: Array, what: str
+    learner: Learner, recipe: Recipe, losses: Sequence[Loss], steps: Array, what: str, until: Callable[[Sequence[float]], bool] = lambda losses: False
 ) -> tuple[dict[str, Any], float | None]:
-    """Return the curves of a `History` at these steps, and the step of any divergence."""
+    """Return the curves of a `History` at these steps, and the step of any divergence.
+
+    It ends early once `until` accepts the training losses so far.
+    """
     schedule = zip(recipe.batches(len(losses[0].targets)), recipe.learning_rates(), strict=True)
     records: list[list[tuple[float, float]]] = []
     finite = True
@@ -118,20 +121,20 @@ def follow(
         return now + 1
 
     def record() -> bool:
+        nonlocal finite
         pairs = zip(losses, learner.outputs(), strict=True)
         new = [(loss.value(outputs), loss.accuracy(outputs)) for loss, outputs in pairs]
         if not records and not math.isfinite(new[0][0]):
             raise InputError("The untrained network's loss overflows. Scale X or the network down.")
         scale = max((records or [new])[0][0][0], float(np.mean(losses[0].targets ** 2)))
-        if not new[0][0] <= BLOW_UP * scale:
-            return True
-        records.append(new)
-        return False
+        if finite := new[0][0] <= BLOW_UP * scale:
+            records.append(new)
+        return not finite or until([each[0][0] for each in records])
 
     stopped = run(
         learner, steps, advance, record, lambda: not finite, lambda _, n: estimated_task(what, n)
     )
-    if stopped is None and len(records) < len(steps):
+    if stopped is None and not finite:
         stopped = float(steps[len(records)])
     (loss, accuracy), *validation = np.moveaxis(np.array(records), 0, -1)
     scored = recipe.loss != "mse"

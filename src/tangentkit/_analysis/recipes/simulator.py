@@ -1,6 +1,6 @@
 """Forecasting recipes on one set of labels, from kernels that they share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -111,12 +111,14 @@ class Simulator:
         curves, stopped = follow(learner, recipe, losses, steps, "Forecast")
         return History(**curves, kernel=response.kind, probes=response.probes), stopped
 
-    def check(self, recipe: Recipe, steps: Array) -> History:
-        """Return the first real steps of a recipe."""
-        network = self._real_network
-        first = np.split(self._network_outputs(network), [self._problem.n])[: len(self._samples)]
-        learner = RealLearner(network, recipe, self._samples, first)
-        return History(**follow(learner, recipe, self.losses(recipe), steps, "Real steps")[0])
+    def check(
+        self, recipe: Recipe, steps: Array, until: Callable[[Sequence[float]], bool]
+    ) -> History:
+        """Return the first real steps of a recipe, scored on the training rows alone."""
+        network, losses = self._real_network, self.losses(recipe)[:1]
+        first = self._network_outputs(network)[: self._problem.n]
+        learner = RealLearner(network, recipe, self._samples[:1], [first])
+        return History(**follow(learner, recipe, losses, steps, "Real steps", until)[0])
 
     @property
     def _real_network(self) -> Network:
