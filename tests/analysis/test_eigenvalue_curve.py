@@ -38,7 +38,7 @@ def test_samples_are_balanced():
 def test_sharing_one_matrix_changes_nothing(monkeypatch):
     arguments = {"sizes": [3, 5], "draws": 5, "unit_rows": True, "random_state": 1}
     shared = tk.lambda_min_curve(X, **arguments)
-    monkeypatch.setattr(eigenvalue_curve, "_MOST_SHARED_BYTES", 0)
+    monkeypatch.setattr(eigenvalue_curve, "MAX_SHARED_BYTES", 0)
     assert tk.lambda_min_curve(X, **arguments).values == pytest.approx(shared.values)
     assert shared.plot(Figure().subplots()).lines[0].get_ydata() == pytest.approx(shared.mean)
 

@@ -8,7 +8,7 @@ from scipy.linalg import expm
 from sklearn.datasets import load_digits
 
 import tangentkit as tk
-from tangentkit._analysis import forecast
+from tangentkit._analysis.gram import dense
 from tangentkit._linalg.gram import Gram
 
 MODEL = tk.MLP(bias_std=0.1)
@@ -88,7 +88,7 @@ def test_a_slow_direction_that_quadrature_cannot_reach_is_not_missed():
 
 
 def test_an_estimated_expectation_is_within_its_standard_error(monkeypatch):
-    monkeypatch.setattr(forecast, "_MOST_EXACT_ROWS", 0)
+    monkeypatch.setattr(dense, "MAX_EXACT_ROWS", 0)
     X, steps = sphere(1200, 30), [0, 1, 10, 100, 1000]
     y, a = X[:, :2], tk.analyze(MODEL, X)
     expected = expected_curve(MODEL.ntk()(X), MODEL.nngp()(X), y, 1 / a.lambda_max, steps)

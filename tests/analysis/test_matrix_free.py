@@ -79,7 +79,7 @@ def test_the_least_budget_still_gives_the_expected_curve():
 
 
 def test_a_curve_that_does_not_settle_warns_and_is_still_covered(monkeypatch):
-    monkeypatch.setattr("tangentkit._analysis.matrix_free.curve._MOST_STEPS", 12)
+    monkeypatch.setattr("tangentkit._analysis.gram.matrix_free.MAX_PRODUCTS", 12)
     free, whole = both(MODELS[0])
     with pytest.warns(tk.TangentkitWarning, match="did not settle"):
         curve = free.forecast(Y, 1 / whole.lambda_max, STEPS, "zero")
@@ -251,3 +251,9 @@ def test_images_need_no_channel_axis():
     ours, exact = (a.predict(y, test) for a in (free, whole))
     np.testing.assert_allclose(ours.mean, exact.mean, atol=1e-4)
     np.testing.assert_allclose(ours.std, exact.std, atol=1e-3)
+
+
+def test_no_rate_is_too_high_for_a_kernel_of_zeros():
+    a = tk.analyze(tk.MLP(), 0 * X, max_bytes=BUDGET)
+    found = a.predict(Y, X_TEST, learning_rate=10, step=10_000, initial="zero")
+    assert not found.mean.any()

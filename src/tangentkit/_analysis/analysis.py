@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from copy import copy
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from tangentkit._analysis import prediction
@@ -14,10 +13,6 @@ from tangentkit._analysis.dynamics import Dynamics
 from tangentkit._analysis.forecast import Flow, Forecast, training_curve
 from tangentkit._analysis.laziness import train_and_measure
 from tangentkit._analysis.laziness_result import Laziness
-from tangentkit._analysis.matrix_free import complexity as free_complexity
-from tangentkit._analysis.matrix_free import curve as free_curve
-from tangentkit._analysis.matrix_free import prediction as free_prediction
-from tangentkit._analysis.matrix_free.workspace import Workspace, matrix_fits
 from tangentkit._analysis.prediction import Prediction
 from tangentkit._analysis.problem import Initial, Model, Problem, Start, is_wrapped
 from tangentkit._analysis.regime import Regime, judge_regime
@@ -26,20 +21,13 @@ from tangentkit._analysis.spectrum import Spectrum, TopEigenvalues, label_spectr
 from tangentkit._analysis.theory import Theory, evaluate_theory
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, warn_if_unstable
-from tangentkit._base.validation import (
-    as_count,
-    as_flag,
-    as_positive,
-    as_steps,
-    as_times,
-)
-from tangentkit._linalg.graded import require_resolved
-from tangentkit._linalg.magnitudes import require_label_size
+from tangentkit._base.samples import Samples
+from tangentkit._base.validation import as_count, as_flag, as_positive, as_steps, as_times
 
 _ONLY_THE_TOP = "products give only the largest eigenvalues, which are in top_eigenvalues(count)"
 
 
-def analyze(model: Model, X: ArrayLike, *, max_bytes: float | None = None) -> "Analysis":
+def analyze(model: Model, X: ArrayLike | Samples, *, max_bytes: float | None = None) -> "Analysis":
     """Prepare to answer questions about training `model` on the rows of `X`.
 
     Nothing is computed until it is asked for, and what is factorised is kept.
@@ -49,7 +37,7 @@ def analyze(model: Model, X: ArrayLike, *, max_bytes: float | None = None) -> "A
     model : Architecture, Network or Kernel
         An architecture stands for its infinitely wide networks. A network brings its own
         empirical kernel and initial output.
-    X : array-like with one sample per row
+    X : array-like with one sample per row, or Samples
         Used as it is. The paper assumes rows of unit norm.
     max_bytes : float, optional
         The budget for working memory, by default half of what is free. If the kernel matrix and
@@ -67,36 +55,38 @@ class Analysis:
     shaped like `y`.
     """
 
-    def __init__(self, model: Model, X: ArrayLike, *, max_bytes: float | None = None) -> None:
+    def __init__(
+        self, model: Model, X: ArrayLike | Samples, *, max_bytes: float | None = None
+    ) -> None:
         budget = None if max_bytes is None else as_positive(max_bytes, "max_bytes")
-        self._problem = Problem(model, X, budget, copy=False)
-        self._space = None if matrix_fits(self._problem) else Workspace(self._problem)
-        if self._space is None:
-            self._problem.copy_rows()
+        self._problem = Problem(model, X, budget, allow_matrix_free=True)
 
     def __repr__(self) -> str:
-        way = ", matrix-free" if self._space else ""
+        way = ", matrix-free" if self.matrix_free else ""
         return f"Analysis({self._problem.model!r}, {self._problem.n:,} rows{way})"
 
     @property
     def matrix_free(self) -> bool:
         """Whether the matrix is too large, so that results come from its products, with errors."""
-        return self._space is not None
+        return self._problem.workspace is not None
 
     @property
     def lambda_min(self) -> float:
         """The smallest eigenvalue of the kernel matrix, λ₀. It is 0 if rows repeat."""
-        return self._whole("lambda_min", "products only ever bound it from above").gram.lambda_min
+        problem = self._problem.require_matrix(
+            "lambda_min", "products only ever bound it from above"
+        )
+        return problem.gram.lambda_min
 
     @property
     def lambda_max(self) -> float:
         """The largest eigenvalue of the kernel matrix."""
-        return self._space.lambda_max[0] if self._space else self._problem.gram.lambda_max
+        return self._problem.H.largest_eigenvalue().value
 
     @property
     def lambda_max_error(self) -> float:
         """How far a matrix-free `lambda_max` may be from the true one. Otherwise zero."""
-        return self._space.lambda_max[1] if self._space else 0.0
+        return self._problem.H.largest_eigenvalue().error if self.matrix_free else 0.0
 
     @property
     def max_learning_rate(self) -> float:
@@ -105,28 +95,26 @@ class Analysis:
         For a network with k outputs, λ_max is here that of the kernel between all of them, which
         is up to k times `lambda_max`.
         """
-        return 2 / self._stiffness if self._stiffness else math.inf
+        lambda_max = self._problem.coupled_lambda_max
+        return 2 / lambda_max if lambda_max else math.inf
 
     @property
     def eigenvalues(self) -> Array:
         """All eigenvalues, descending. Those that are only rounding are given as 0."""
-        return self._whole("eigenvalues", _ONLY_THE_TOP).gram.eigenvalues
+        return self._problem.require_matrix("eigenvalues", _ONLY_THE_TOP).gram.eigenvalues
 
     def top_eigenvalues(self, count: int) -> TopEigenvalues:
         """Return the `count` largest eigenvalues, which need no matrix."""
         count = as_count(count, "count")
         if count > self._problem.n:
             raise InputError(f"count is {count}, but X has only {self._problem.n:,} rows.")
-        if self._space is None:
-            return TopEigenvalues(values=self._problem.gram.top(count), error=np.zeros(count))
-        values, error = self._space.top_eigenvalues(count)
+        values, error = self._problem.H.top_eigenvalues(count)
         return TopEigenvalues(values=values, error=error)
 
     def spectrum(self, y: ArrayLike) -> Spectrum:
         """Return how `y` spreads over the eigenvectors."""
-        return label_spectrum(
-            self._whole("spectrum", _ONLY_THE_TOP), self._problem.start(y, "zero")
-        )
+        problem = self._problem.require_matrix("spectrum", _ONLY_THE_TOP)
+        return label_spectrum(problem, problem.start(y, "zero"))
 
     def forecast(
         self,
@@ -150,11 +138,11 @@ class Analysis:
             and comes with a standard error. `exact=True` pays for the eigenvectors instead.
         """
         start = self._problem.start(y, initial)
-        clock, exact = as_steps(steps), as_flag(exact, "exact")
+        points, exact = as_steps(steps), as_flag(exact, "exact")
         rate = as_positive(learning_rate, "learning_rate")
-        curve = self._curve(start, Dynamics(rate), clock, exact)
-        warn_if_unstable(rate, self._stiffness)
-        return Forecast(steps=clock, learning_rate=rate, **curve)
+        curve = self._curve(start, Dynamics(rate), points, exact)
+        warn_if_unstable(rate, self._problem.coupled_lambda_max)
+        return Forecast(steps=points, learning_rate=rate, **curve)
 
     def flow(
         self,
@@ -166,17 +154,14 @@ class Analysis:
     ) -> Flow:
         """Forecast gradient flow. Time is the learning rate times the number of steps."""
         start = self._problem.start(y, initial)
-        clock, exact = as_times(times), as_flag(exact, "exact")
-        return Flow(times=clock, **self._curve(start, Dynamics(), clock, exact))
+        points, exact = as_times(times), as_flag(exact, "exact")
+        return Flow(times=points, **self._curve(start, Dynamics(), points, exact))
 
     def complexity(self, y: ArrayLike, initial: Initial = "model") -> Complexity:
         """Measure how hard the labels are. Conflicting labels get a `LabelConflictWarning`."""
         start = self._problem.start(y, initial)
-        self._require_range(start, power=2)
-        if self._space:
-            result = free_complexity.measure_complexity(self._space, start)
-        else:
-            result = measure_complexity(self._problem, start)
+        self._problem.require_answerable(start, power=2)
+        result = measure_complexity(self._problem, start)
         self._problem.warn_of_conflicts(
             result.conflicting_rows, result.mse_floor, "the complexity is infinite"
         )
@@ -185,7 +170,7 @@ class Analysis:
     def predict(
         self,
         y: ArrayLike,
-        X_test: ArrayLike,
+        X_test: ArrayLike | Samples,
         learning_rate: float | None = None,
         step: int | None = None,
         initial: Initial = "model",
@@ -210,13 +195,9 @@ class Analysis:
         untrained = prediction.untrained_outputs(start, tests, initial_test)
         stop = prediction.as_stop(learning_rate, step, time)
         if learning_rate is not None:
-            warn_if_unstable(float(learning_rate), self._stiffness)
-        self._require_range(start, power=1, stop=stop)
-        if self._space:
-            return free_prediction.predict(self._space, start, stop, tests, untrained)
-        system = problem.system(start)
-        training = prediction.training_until(problem, system, stop)
-        return prediction.predict(problem, start, system, training, tests, untrained)
+            warn_if_unstable(float(learning_rate), self._problem.coupled_lambda_max)
+        problem.require_answerable(start, 1, stop.dynamics.time_at(stop.when) if stop else None)
+        return prediction.predict(problem, start, stop, tests, untrained)
 
     def regime(
         self,
@@ -247,14 +228,8 @@ class Analysis:
         rate = None if learning_rate is None else as_positive(learning_rate, "learning_rate")
         tolerance = as_positive(tolerance, "tolerance")
         judge = try_regime if is_wrapped(self._problem.model) else judge_regime
-        return judge(
-            self._whole("regime", "it solves with parts of the matrix"),
-            y,
-            width,
-            tolerance,
-            steps,
-            rate,
-        )
+        problem = self._problem.require_matrix("regime", "it solves with parts of the matrix")
+        return judge(problem, y, width, tolerance, steps, rate)
 
     def laziness(
         self, y: ArrayLike, *, learning_rate: float | None = None, steps: int | None = None
@@ -268,7 +243,9 @@ class Analysis:
         steps : int, optional
             By default, from 100 to 2,000: enough to remove 90% of the real or the forecast loss.
         """
-        problem = self._whole("laziness", "it compares the matrix before and after training")
+        problem = self._problem.require_matrix(
+            "laziness", "it compares the matrix before and after training"
+        )
         return train_and_measure(problem, y, learning_rate, steps)[0]
 
     def theory(
@@ -295,53 +272,17 @@ class Analysis:
         learning_rate, step : float and int
             Where to evaluate eq. 6 and 10. The rate is Theorem 2.1's by default.
         """
-        return evaluate_theory(
-            self._whole("theory", "the theorems rest on λ_min"),
-            y,
-            width=width,
-            delta=delta,
-            constant=constant,
-            learning_rate=learning_rate,
-            step=step,
-            initial=initial,
-        )
+        problem = self._problem.require_matrix("theory", "the theorems rest on λ_min")
+        return evaluate_theory(problem, y, width, delta, constant, learning_rate, step, initial)
 
     def _subset(self, rows: Array) -> "Analysis":
         part = copy(self)
         part._problem = self._problem.subset(rows)
-        if self._space:
-            part._space = None if matrix_fits(part._problem) else Workspace(part._problem)
         return part
 
-    @property
-    def _stiffness(self) -> float:
-        return (self._space or self._problem).stiffness
-
-    def _whole(self, what: str, why: str) -> Problem:
-        """Return the problem for a question that needs its matrix."""
-        if self._space:
-            raise self._space.refusal(what, why)
-        return self._problem
-
-    def _curve(self, start: Start, dynamics: Dynamics, clock: Array, exact: bool) -> dict[str, Any]:
+    def _curve(self, start: Start, dynamics: Dynamics, times: Array, exact: bool) -> dict[str, Any]:
+        problem = self._problem
         if exact and start.random:
-            self._whole("exact=True", "the exact expectation takes every eigenvector")
-        self._require_range(start, power=2, stop=(dynamics, clock))
-        if self._space:
-            return free_curve.training_curve(self._space, start, dynamics, clock)
-        return training_curve(self._problem, start, dynamics, clock, exact)
-
-    def _require_range(self, start: Start, power: int, stop: prediction.Stop | None = None) -> None:
-        """Refuse a question that float64 cannot answer. It takes the labels to this `power`."""
-        problem, resolved = self._problem, False
-        if self._space:
-            self._space.require_same_rows()
-            diagonal = self._space.main_diagonal
-            problem.require_range(diagonal)
-        else:
-            stacked = 1 < start.n_outputs == problem.n_outputs and problem.stacked_gram
-            gram = stacked or problem.gram
-            diagonal, resolved = np.diagonal(gram.matrix), gram.resolves_short_rows
-        require_label_size(start.residual, diagonal, power)
-        if stop is not None and not resolved:
-            require_resolved(diagonal, float(stop[1].max()) * (stop[0].learning_rate or 1.0))
+            problem.require_matrix("exact=True", "the exact expectation takes every eigenvector")
+        problem.require_answerable(start, power=2, time=dynamics.time_at(times.max()))
+        return training_curve(problem, start, dynamics, times, exact)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tangentkit._analysis.problem import Problem, Start
 from tangentkit._base.arrays import Array
 from tangentkit._base.results import Result
+from tangentkit._linalg.trace import STANDARD_ERRORS
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -40,15 +41,29 @@ class Complexity(Result):
 
 
 def measure_complexity(problem: Problem, start: Start) -> Complexity:
-    system = problem.system(start)
-    cost = system.gram.inverse.quadratic_form(system.residual)
+    """Return √(2 B² / n), where B² is r₀ᵀH⁺r₀, or yᵀH⁺y + tr(H⁺K) if u(0) is random."""
+    H, residual, approximate = problem.system(start, "the complexity")
+    inverse = H.solver(start.n_outputs, with_trace=start.random)
+    rows, floor, targets = H.conflicts(residual)
+    movement = inverse.quadratic_form(targets)
     if start.random:
-        cost += start.n_outputs * problem.initial_cost
-    rows, floor = problem.conflicts(system)
+        movement = movement.plus(start.n_outputs, inverse.trace())
+    inverse.warn_if_unconverged("the complexity is only a lower bound")
+
+    def complexity(offset: float = 0.0) -> float:
+        return math.sqrt(2 * max(movement.value + offset, 0) / residual.size)
+
+    value, margin = complexity(), movement.error + STANDARD_ERRORS * movement.standard_error
+    error = max(value - complexity(-margin), complexity(margin) - value) if margin else 0.0
+    spread = complexity(movement.standard_error) - value if movement.standard_error else 0.0
+    if len(rows):  # A conflict makes the value infinite for certain.
+        value, error, spread = math.inf, 0.0, 0.0
     return Complexity(
-        value=math.inf if len(rows) else math.sqrt(2 * cost / start.residual.size),
-        weight_movement=math.sqrt(cost),
+        value=value,
+        error=error,
+        standard_error=spread,
+        weight_movement=math.sqrt(movement.value),
         conflicting_rows=rows,
         mse_floor=floor,
-        approximate=system.approximate,
+        approximate=approximate,
     )

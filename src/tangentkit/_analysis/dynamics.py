@@ -1,6 +1,7 @@
 """What linearised training does along one eigenvector, in steps or in continuous time."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +17,12 @@ class Dynamics:
 
     learning_rate: float | None = None
 
+    def time_at(self, when: float) -> float:
+        """Return the time of gradient flow that a step, or a time, stands for."""
+        return float(when) * (self.learning_rate or 1.0)
+
     def remaining(self, eigenvalues: Array, clock: Array) -> Array:
-        """Return the share of the squared residual that is left: (1 − ηλ)^2k or exp(−2λt)."""
+        """Return the fraction of the squared residual that is left: (1 − ηλ)^2k or exp(−2λt)."""
         with np.errstate(over="ignore"):
             return np.exp(2 * self._log_shrinkage(eigenvalues, clock))
 
@@ -43,6 +48,16 @@ class Dynamics:
             if self.learning_rate is None:
                 rates = -eigenvalues
             else:
-                pull = self.learning_rate * eigenvalues
-                rates = np.where(pull < 1, np.log1p(-pull), np.log(pull - 1))
+                eta_lambda = self.learning_rate * eigenvalues
+                rates = np.where(eta_lambda < 1, np.log1p(-eta_lambda), np.log(eta_lambda - 1))
             return np.where(clock[:, None] > 0, clock[:, None] * rates, 0.0)
+
+
+class Stop(NamedTuple):
+    """Training that is cut short at `when`, a step or a time."""
+
+    dynamics: Dynamics
+    when: float
+
+    def gain(self, eigenvalues: Array) -> Array:
+        return np.asarray(self.dynamics.gain(eigenvalues, np.array([self.when]))[0])

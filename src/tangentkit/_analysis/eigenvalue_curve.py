@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -15,16 +16,17 @@ from tangentkit._base.errors import InputError
 from tangentkit._base.memory import fits_in_memory
 from tangentkit._base.progress import task
 from tangentkit._base.results import Result, axes_or_new
+from tangentkit._base.samples import AnySamples
 from tangentkit._base.validation import as_count, as_flag, as_generator, as_steps
 from tangentkit._kernels.kernel import Kernel
-from tangentkit._linalg.gram import Gram
+from tangentkit._linalg.gram import Gram as PSDMatrix
 from tangentkit._models.presets import TwoLayer
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SIZES = 10, 20, 50, 100, 200, 500, 1000
-_MOST_SHARED_BYTES = 2**30
+MAX_SHARED_BYTES = 2**30
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -91,13 +93,13 @@ def lambda_min_curve(
     counts = _sample_sizes(sizes, classes)
     values = np.empty((as_count(draws, "draws"), len(counts)))
     rng, largest = as_generator(random_state), int(counts.max())
-    scaled = directions if as_flag(unit_rows, "unit_rows") else np.asarray
-    matrix_of = _matrices(problem.kernel, problem.X, scaled, len(values) * largest**2)
+    unit_rows = as_flag(unit_rows, "unit_rows")
+    matrix_of = _matrices(problem.kernel, problem.X, unit_rows, len(values) * largest**2)
     with task("Draws", len(values)) as advance:
         for draw in values:
             matrix = matrix_of(order := _balanced_order(classes, largest, rng))
             problem.require_range(np.diagonal(matrix), order)
-            draw[:] = [Gram(matrix[:n, :n]).lambda_min for n in counts]
+            draw[:] = [PSDMatrix(matrix[:n, :n]).lambda_min for n in counts]
             advance(1)
     return LambdaMinCurve(
         sizes=counts,
@@ -109,16 +111,20 @@ def lambda_min_curve(
 
 
 def _matrices(
-    kernel: Kernel, samples: Array, scaled: Callable[[Array], Array], entries_needed: int
+    kernel: Kernel, samples: AnySamples, unit_rows: bool, entries_needed: int
 ) -> Callable[[Array], Array]:
     """Return the kernel matrix of any rows: cut from that of them all, if that is less work."""
+
+    def matrix_of(rows: AnySamples) -> Array:
+        return kernel(directions(np.asarray(rows)) if unit_rows else rows)
+
     n = len(samples)
-    shared_bytes = 8 * (n * n + samples.size)
-    affordable = shared_bytes <= _MOST_SHARED_BYTES and fits_in_memory(2 * shared_bytes)
+    shared_bytes = 8 * (n * n + math.prod(samples.shape))
+    affordable = shared_bytes <= MAX_SHARED_BYTES and fits_in_memory(2 * shared_bytes)
     if affordable and n * n <= entries_needed:
-        whole = kernel(scaled(samples))
+        whole = matrix_of(samples)
         return lambda rows: whole[np.ix_(rows, rows)]
-    return lambda rows: kernel(scaled(samples[rows]))
+    return lambda rows: matrix_of(samples[rows])
 
 
 def _class_members(y: ArrayLike | None, n_rows: int) -> list[Array]:
@@ -143,8 +149,8 @@ def _class_members(y: ArrayLike | None, n_rows: int) -> list[Array]:
 
 
 def _sample_sizes(sizes: Iterable[int] | None, classes: list[Array]) -> Array:
-    fewest = min(map(len, classes))
-    most = fewest * len(classes)
+    smallest = min(map(len, classes))
+    most = smallest * len(classes)
     if sizes is None:
         return np.unique(np.minimum(_SIZES, most))
     if np.isscalar(sizes):
@@ -156,7 +162,7 @@ def _sample_sizes(sizes: Iterable[int] | None, classes: list[Array]) -> Array:
         reason = f"X has only {most:,} rows. Use smaller sizes"
         if len(classes) > 1:
             reason = (
-                f"the smallest of the {len(classes):,} classes has {fewest:,} row(s), so a "
+                f"the smallest of the {len(classes):,} classes has {smallest:,} row(s), so a "
                 f"balanced sample has at most {most:,}. Use smaller sizes, or leave out y"
             )
         raise InputError(f"sizes reaches {counts.max():,}, but {reason}.")

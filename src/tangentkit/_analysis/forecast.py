@@ -1,9 +1,13 @@
-"""The training curve of a wide network, without training it (Theorem 2.3, Corollary 2.1)."""
+"""The training curve of a wide network, without training it (Theorem 2.3, Corollary 2.1).
+
+With (λᵢ, vᵢ) the eigenpairs of the tangent kernel H, and r₀ = y − u(0), the squared error at step t
+is Σ (1 − ηλᵢ)^2t (vᵢᵀr₀)², which is r₀ᵀ f(H) r₀ for f(λ) = (1 − ηλ)^2t. If u(0) is random with
+covariance K, its expectation is yᵀ f(H) y + tr(f(H) K) for each output.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -13,18 +17,49 @@ import numpy as np
 from tangentkit._analysis.dynamics import Dynamics
 from tangentkit._analysis.problem import Problem, Start
 from tangentkit._base.arrays import Array, spans
-from tangentkit._base.progress import task
+from tangentkit._base.errors import ConvergenceWarning, warn
 from tangentkit._base.results import Result, plot_loss
-from tangentkit._linalg.quadrature import Functions, Measure, combined
-from tangentkit._linalg.trace import STANDARD_ERRORS, TraceEstimate, estimate_trace
+from tangentkit._linalg.quadrature import Functions
+from tangentkit._linalg.trace import STANDARD_ERRORS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# Up to here the exact expectation costs little more than an estimate.
-_MOST_EXACT_ROWS = 4000
 _CHECKED_POINTS = 32
-_ENTRIES_PER_BLOCK = 2**20
+
+
+def training_curve(
+    problem: Problem, start: Start, dynamics: Dynamics, times: Array, exact: bool = False
+) -> dict[str, Any]:
+    """Return the fields that `Forecast` and `Flow` share, at these steps or times."""
+    H, residual, approximate = problem.system(start, "a forecast")
+    functions = _must_settle(dynamics, times, H.diagonal.max())
+    # The trace comes first, because an eigendecomposition that it makes also serves the labels.
+    trace = H.trace(functions, exact) if start.random else None
+    total = H.quadratic_form(residual, functions)
+    if trace is not None:
+        total = total.plus(start.n_outputs, trace)
+
+    mse, standard_error, error = np.zeros((3, len(times)))
+    for part in spans(len(times), max(H.block_entries // len(total.mean.nodes), 1)):
+        f = partial(dynamics.remaining, clock=times[part])
+        mse[part] = np.maximum(total.mean.integrate(f), 0) / residual.size
+        standard_error[part] = total.standard_error(f) / residual.size
+        error[part] = total.error(f) / residual.size + STANDARD_ERRORS * standard_error[part]
+    (movement,) = total.mean.integrate(partial(dynamics.movement, clock=times.max(keepdims=True)))
+    if total.stopped_after:
+        warn(
+            f"The forecast did not settle in {total.stopped_after:,} products, and its mse may be "
+            f"off by {error.max():.2g}. Ask for earlier steps, or raise max_bytes.",
+            ConvergenceWarning,
+        )
+    return {
+        "mse": mse,
+        "standard_error": standard_error,
+        "error": error,
+        "weight_movement": math.sqrt(max(movement, 0)),
+        "approximate": approximate,
+    }
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -75,71 +110,17 @@ class Flow(_Curve):
         return plot_loss(ax, self.times, self.mse, "time", label="forecast", linestyle="--")
 
 
-def training_curve(
-    problem: Problem, start: Start, dynamics: Dynamics, clock: Array, exact: bool
-) -> dict[str, Any]:
-    """Return the fields that `Forecast` and `Flow` share."""
-    system = problem.system(start)
-    must_settle = settling_functions(dynamics, clock, system.gram.matrix.diagonal().max())
-    # This comes first, because an eigendecomposition that it makes also serves the labels.
-    noise = _initial_noise(problem, must_settle, exact) if start.random else None
-    measure = system.gram.measure(system.residual, must_settle)
-    fields = curve_fields(measure, noise, start, dynamics, clock)
-    return fields | {"approximate": system.approximate}
-
-
-def settling_functions(dynamics: Dynamics, clock: Array, unit: float) -> Functions:
-    """Return what a quadrature must get right. `unit` is the size of an entry of the kernel."""
-    checked, last = _spread_over(clock), clock.max(keepdims=True)
-    return lambda eigenvalues: np.vstack(
-        [dynamics.remaining(eigenvalues, checked), dynamics.movement(eigenvalues, last) * unit]
+def _must_settle(dynamics: Dynamics, times: Array, entry_size: float) -> Functions:
+    """Return the dimensionless functions that a quadrature must get right."""
+    checked, last = _spread_over(times), times.max(keepdims=True)
+    return lambda values: np.vstack(
+        [dynamics.remaining(values, checked), dynamics.movement(values, last) * entry_size]
     )
 
 
-def curve_fields(
-    measure: Measure,
-    noise: TraceEstimate | None,
-    start: Start,
-    dynamics: Dynamics,
-    clock: Array,
-    doubts: Sequence[Measure] = (),
-    entries: int = _ENTRIES_PER_BLOCK,
-) -> dict[str, Any]:
-    """Integrate the labels' `measure` and the `noise` of u(0). Each doubt adds to the error.
-
-    About `entries` values are worked on at a time.
-    """
-    if noise is not None:
-        measure = combined([measure, noise.mean().scaled(start.n_outputs)])
-    mse, standard_error, error = np.zeros((3, len(clock)))
-    for part in spans(len(clock), max(entries // len(measure.nodes), 1)):
-        remaining = partial(dynamics.remaining, clock=clock[part])
-        mse[part] = np.maximum(measure.integrate(remaining), 0) / start.residual.size
-        if noise is not None:
-            standard_error[part] = noise.standard_error(remaining) / len(start.residual)
-        for doubt in doubts:
-            error[part] += np.abs(doubt.integrate(remaining)) / start.residual.size
-    movement = measure.integrate(partial(dynamics.movement, clock=clock.max(keepdims=True)))[0]
-    return {
-        "mse": mse,
-        "standard_error": standard_error,
-        "error": error + STANDARD_ERRORS * standard_error,
-        "weight_movement": math.sqrt(max(movement, 0)),
-    }
-
-
-def _initial_noise(problem: Problem, functions: Functions, exact: bool) -> TraceEstimate:
-    if not exact and problem.n > _MOST_EXACT_ROWS and not problem.gram.eigen_is_cheap:
-        with task("Expected initial output"):
-            estimate = estimate_trace(problem.gram.matrix, problem.covariance, functions)
-        if estimate is not None:
-            return estimate
-    return TraceEstimate(problem.initial_measure)
-
-
-def _spread_over(clock: Array) -> Array:
+def _spread_over(times: Array) -> Array:
     """Pick a few of the points, evenly on a log scale. The curve is smooth between them."""
-    points = np.unique(clock)
+    points = np.unique(times)
     if len(points) <= _CHECKED_POINTS:
         return points
     wanted = np.geomspace(points[1], points[-1], _CHECKED_POINTS)

@@ -11,7 +11,7 @@ from tangentkit._base.arrays import Array, directions, spans
 from tangentkit._base.errors import InputError
 from tangentkit._base.results import Result
 from tangentkit._base.validation import as_positive, as_samples
-from tangentkit._linalg.rounding import DOUBLE
+from tangentkit._linalg.rounding import DOUBLE, rank_tolerance
 
 _PROJECTIONS = 8
 _ENTRIES_PER_BLOCK = 2**21
@@ -73,7 +73,7 @@ def parallel_rows(X: ArrayLike, *, tolerance: float = 1e-6) -> ParallelRows:
     reach = 2 * np.sin(angle / 2) + 8 * DOUBLE
     nonzero = samples.any(axis=tuple(range(1, samples.ndim)))
     found = [np.empty((0, 3), dtype=int)]
-    for group in _look_alikes(samples, np.flatnonzero(nonzero), reach):
+    for group in _candidate_groups(samples, np.flatnonzero(nonzero), reach):
         found += _matches(samples, group, reach)
     table = np.concatenate(found)
     table = table[np.lexsort((table[:, 1], table[:, 0]))]
@@ -97,7 +97,7 @@ def definiteness(model: Model, X: ArrayLike, X_test: ArrayLike) -> Definiteness:
         weights = inverse.solve(cross)
         left_over = own[rows] - np.einsum("ij,ij->j", cross, weights)
         # Large weights magnify the rounding in the kernel's entries.
-        rounding = 4 * max(problem.n, 64) * DOUBLE * (own[rows] + diagonal @ weights**2)
+        rounding = rank_tolerance(problem.n) * (own[rows] + diagonal @ weights**2)
         np.divide(left_over, own[rows], out=margin[rows], where=left_over > rounding)
     return Definiteness(positive_definite=(margin > 0) & (not inverse.singular), margin=margin)
 
@@ -107,7 +107,7 @@ def _direction_blocks(samples: Array, rows: Array) -> Iterator[Array]:
         yield directions(samples[rows[block]]).reshape(-1, samples[0].size)
 
 
-def _look_alikes(samples: Array, rows: Array, reach: float) -> list[Array]:
+def _candidate_groups(samples: Array, rows: Array, reach: float) -> list[Array]:
     """Group the rows that no random projection sets apart. Parallel rows share a group."""
     if len(rows) < 2:
         return []
@@ -128,12 +128,12 @@ def _matches(samples: Array, rows: Array, reach: float) -> Iterator[Array]:
     while len(rows) > 1:
         leader, rows = rows[0], rows[1:]
         axis = directions(samples[leader][None]).ravel()
-        gaps = np.concatenate(
+        distances = np.concatenate(
             [
                 np.stack([np.linalg.norm(block - sign * axis, axis=1) for sign in (1, -1)], axis=1)
                 for block in _direction_blocks(samples, rows)
             ]
         )
-        close = gaps.min(axis=1) <= reach
-        yield np.column_stack([np.full(len(rows), leader), rows, gaps.argmin(axis=1)])[close]
+        close = distances.min(axis=1) <= reach
+        yield np.column_stack([np.full(len(rows), leader), rows, distances.argmin(axis=1)])[close]
         rows = rows[~close]

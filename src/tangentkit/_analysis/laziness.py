@@ -13,17 +13,18 @@ from tangentkit._analysis.problem import Problem, Start
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import DivergenceWarning, InputError, warn, warn_if_unstable
 from tangentkit._base.progress import estimated_task
+from tangentkit._base.samples import AnySamples
 from tangentkit._base.validation import as_count, as_positive
 from tangentkit._models.network import Network
 from tangentkit._training.descent import BLOW_UP
 from tangentkit._training.trainer import run
 
-_FEWEST_STEPS, _MOST_STEPS = 100, 2000
-# By default training lasts until the forecast or the real loss has fallen to this share.
+MIN_STEPS, MAX_STEPS = 100, 2000
+# By default training lasts until the forecast or the real loss has fallen to this fraction.
 _LOSS_LEFT = 0.1
-_MEASUREMENTS, _MOST_PROBE_ROWS = 16, 256
+_MEASUREMENTS, MAX_MEASURED_ROWS = 16, 256
 # A kernel that grows can make 1/λ_max unstable, so the default rate has these to fall back on.
-_DEFAULT_RATE_SHARES = (1.0, 1 / 4, 1 / 16, 1 / 64, 1 / 256)
+_RELATIVE_RATES = (1.0, 1 / 4, 1 / 16, 1 / 64, 1 / 256)
 # At those rates a lazy network's loss never rises. One that overshoots can kill its own units.
 _OVERSHOOT = 1.01
 
@@ -31,7 +32,7 @@ _OVERSHOOT = 1.01
 class Gauge:
     """Measures later states of a network against its first, on fixed samples."""
 
-    def __init__(self, first: Network, X: Array, y: Array | None) -> None:
+    def __init__(self, first: Network, X: AnySamples, y: Array | None) -> None:
         self._first, self._X = first, X
         self._labels = None if y is None else _unit(y - y.mean(axis=0))[0]
         self._weight_norm = first._weight_norm()
@@ -113,19 +114,19 @@ def train_and_measure(
     last = None if steps is None else as_count(steps, "steps")
     given = None if learning_rate is None else as_positive(learning_rate, "learning_rate")
     start = problem.start(y, "zero" if zero_output else "model")
-    probe = np.sort(np.random.default_rng(0).permutation(problem.n)[:_MOST_PROBE_ROWS])
-    gauge = Gauge(network, problem.X[probe], start.targets[probe])
-    approximate, lambda_max = problem.system(start).approximate, problem.stiffness
+    rows = np.sort(np.random.default_rng(0).permutation(problem.n)[:MAX_MEASURED_ROWS])
+    meter = Gauge(network, problem.X[rows], start.targets[rows])
+    approximate, lambda_max = problem.system(start).approximate, problem.coupled_lambda_max
     if given:
         warn_if_unstable(given, lambda_max)
     first = float(np.mean(start.residual**2))
     goal = _LOSS_LEFT * baseline_mse(first, start.targets)
     blown_up = BLOW_UP * max(first, float(np.mean(start.targets**2)))
-    rates = [given] if given else [share / lambda_max for share in _DEFAULT_RATE_SHARES]
+    rates = [given] if given else [relative / lambda_max for relative in _RELATIVE_RATES]
     for rate in rates:
-        clock = _spaced(last or _default_steps(problem, start, rate, goal))
+        checkpoints = _spaced(last or _default_steps(problem, start, rate, goal))
         bounds = -math.inf if last else goal, blown_up if rate == rates[-1] else _OVERSHOOT * first
-        result, trained = _train(network, problem.X, start, gauge, rate, clock, bounds)
+        result, trained = _train(network, problem.X, start, meter, rate, checkpoints, bounds)
         if not result.diverged:
             break
     else:
@@ -136,44 +137,44 @@ def train_and_measure(
 
 def _train(
     network: Network,
-    X: Array,
+    X: AnySamples,
     start: Start,
-    gauge: Gauge,
+    meter: Gauge,
     rate: float,
-    clock: Array,
+    checkpoints: Array,
     bounds: tuple[float, float],
 ) -> tuple[Laziness, Network]:
-    """Train through `clock`, or until the loss is low enough or has diverged: its `bounds`."""
+    """Train until the last checkpoint, or until the loss leaves its `bounds`: goal and ceiling."""
     trainer = network._trainer(X)
     # Training u − u(0) towards y is training u towards y + u(0).
     y = start.targets if start.network else start.targets + trainer.outputs
 
-    losses, readings = [trainer.mse(y)], [gauge.read(network)]
+    losses, readings = [trainer.mse(y)], [meter.read(network)]
     goal, ceiling = bounds
 
     def record() -> bool:
         nonlocal network
         losses.append(trainer.mse(y))
-        readings.append(gauge.read(network := trainer.network()))
-        return losses[-1] <= goal and clock[len(losses) - 1] >= _FEWEST_STEPS
+        readings.append(meter.read(network := trainer.network()))
+        return losses[-1] <= goal and checkpoints[len(losses) - 1] >= MIN_STEPS
 
     def has_diverged() -> bool:
         return not trainer.mse(y) <= ceiling
 
-    stops, advance = clock[1:], trainer.descent(y, rate)
+    stops, advance = checkpoints[1:], trainer.descent(y, rate)
     diverged = run(trainer, stops, advance, record, has_diverged, estimated_task) is not None
     baseline = baseline_mse(losses[0], start.targets)
-    steps = clock[: len(losses)]
-    return gauge.result(steps, readings, np.array(losses), baseline, diverged), network
+    reached = checkpoints[: len(losses)]
+    return meter.result(reached, readings, np.array(losses), baseline, diverged), network
 
 
 def _default_steps(problem: Problem, start: Start, rate: float, goal: float) -> int:
-    options = np.geomspace(_FEWEST_STEPS, _MOST_STEPS, _MEASUREMENTS).round().astype(np.int64)
-    return int(options[_forecast(problem, start, rate, options) <= goal].min(initial=_MOST_STEPS))
+    options = np.geomspace(MIN_STEPS, MAX_STEPS, _MEASUREMENTS).round().astype(np.int64)
+    return int(options[_forecast(problem, start, rate, options) <= goal].min(initial=MAX_STEPS))
 
 
-def _forecast(problem: Problem, start: Start, rate: float, clock: Array) -> Array:
-    return np.asarray(training_curve(problem, start, Dynamics(rate), clock, False)["mse"])
+def _forecast(problem: Problem, start: Start, rate: float, checkpoints: Array) -> Array:
+    return np.asarray(training_curve(problem, start, Dynamics(rate), checkpoints)["mse"])
 
 
 def _spaced(last: int) -> Array:

@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # The most that each measure may reach for "kernel". "borderline" allows `_BORDERLINE` times it.
-_MOST_KERNEL_CHANGE, _MOST_FORECAST_ERROR = 0.1, 0.05
+MAX_KERNEL_CHANGE, MAX_FORECAST_ERROR = 0.1, 0.05
 _BORDERLINE = 3.0
-_LEAST_PROGRESS = 0.5
+MIN_PROGRESS = 0.5
 # A first loss this many times the baseline is mostly the untrained output.
 _LARGE_START = 4.0
 _TICKS = 0, 0.5, 1, 2, 5, 10, 20, 50, 100
@@ -96,8 +96,8 @@ class Laziness(Result):
         scale, shape = self._extremes()
         resized = max(scale, 1 / scale) - 1 if scale else np.inf
         excess = max(
-            max(resized, shape) / _MOST_KERNEL_CHANGE,
-            0.0 if self.approximate else (self.forecast_error or 0.0) / _MOST_FORECAST_ERROR,
+            max(resized, shape) / MAX_KERNEL_CHANGE,
+            0.0 if self.approximate else (self.forecast_error or 0.0) / MAX_FORECAST_ERROR,
         )
         if not excess <= _BORDERLINE:
             return "feature-learning"
@@ -141,7 +141,7 @@ class Laziness(Result):
             "change in the kernel's shape": self.kernel_shape_change,
             "relative weight movement": self.relative_weight_movement,
         }
-        band = _MOST_KERNEL_CHANGE
+        band = MAX_KERNEL_CHANGE
         ax.axhspan(1 / (1 + band) - 1, band, color="#c9e3f2", alpha=0.5, lw=0, label="lazy range")
         for label, values in curves.items():
             ax.plot(self.steps, values, label=label)
@@ -174,7 +174,7 @@ class Laziness(Result):
         return ax
 
     def _stalled(self) -> bool:
-        return self.progress is not None and self.progress < _LEAST_PROGRESS
+        return self.progress is not None and self.progress < MIN_PROGRESS
 
     def _extremes(self) -> tuple[float, float]:
         """Return the scale furthest from 1 and the largest change of shape: a kernel can return."""

@@ -12,7 +12,7 @@ from tangentkit._base.errors import InputError
 from tangentkit._base.validation import as_columns, as_targets
 from tangentkit._models.network import Network
 
-_FEWEST_ROWS, _MOST_ROWS = 50, 500
+MIN_ROWS, MAX_ROWS = 50, 500
 # Factorising the kernel between all outputs takes time in the cube of rows times outputs.
 _QUICK_STACKED_ROWS = 2000
 
@@ -59,7 +59,7 @@ def labelled_rows(network: Network, X: Any, y: Any, most: int | None, seed: int 
 def _quick_rows(n_outputs: int) -> int:
     """Where that would leave too few, the outputs are so many that they are treated apart."""
     rows = _QUICK_STACKED_ROWS // n_outputs
-    return rows if _FEWEST_ROWS <= rows < _MOST_ROWS else _MOST_ROWS
+    return rows if MIN_ROWS <= rows < MAX_ROWS else MAX_ROWS
 
 
 def _with_own_labels(X: Any) -> tuple[Any, Any]:

@@ -1,27 +1,25 @@
-"""What the trained network predicts: eq. 17, corrected for the initial output."""
+"""What the trained network predicts: eq. 17, corrected for the initial output.
 
-from collections.abc import Callable
+Training turns the residual r₀ into T r₀, with T = H⁻¹ (I − (I − ηH)^t) at step t and T = H⁺ at the
+end. With A = H(x, X) T, the prediction at x is f₀(x) + A r₀. Over initialisations its mean is A y,
+and its variance K(x, x) − 2 A K(X, x) + A K Aᵀ.
+"""
+
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tangentkit._analysis.dynamics import Dynamics
-from tangentkit._analysis.problem import Problem, Start, System, initial_outputs
+from tangentkit._analysis.dynamics import Dynamics, Stop
+from tangentkit._analysis.gram.interface import Gram, MatrixFunction
+from tangentkit._analysis.problem import Problem, Start, initial_outputs
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.errors import InputError
-from tangentkit._base.progress import task
+from tangentkit._base.progress import estimated_task
 from tangentkit._base.results import Result
+from tangentkit._base.samples import AnySamples
 from tangentkit._base.validation import as_columns, as_count, as_positive, as_steps
-from tangentkit._linalg.gram import Gram
-
-# T, which turns (n, k) residuals into the coefficients of the training rows.
-Training: TypeAlias = Callable[[Array], Array]
-# How training runs, and the one step or time at which it is cut short.
-Stop: TypeAlias = tuple[Dynamics, Array]
-
-_ENTRIES_PER_BLOCK = 2**20
+from tangentkit._linalg.chebyshev import MAX_DEGREE
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -47,22 +45,79 @@ class Prediction(Result):
     approximate: bool
 
 
+def predict(
+    problem: Problem, start: Start, stop: Stop | None, X_test: AnySamples, untrained: Array
+) -> Prediction:
+    """`untrained` holds the (m, k) initial outputs on `X_test`."""
+    H, residual, approximate = problem.system(start, "a prediction")
+    mean, (std, error) = untrained.copy(), np.zeros((2, *untrained.shape))
+    if len(X_test):
+        T: MatrixFunction
+        if stop is None:
+            T = H.solver(max(start.n_outputs, len(X_test) * start.random))
+            rows, floor, residual = H.conflicts(residual)
+            problem.warn_of_conflicts(rows, floor, "they are fitted by least squares")
+        else:
+            T = stopped_early(H, stop)
+        coefficients, error[:] = T.with_error(residual, X_test)
+        with estimated_task("Predicting", len(X_test)) as advance:
+            # For the spread, each test row is a training run of its own.
+            for part in spans(len(X_test), T.batch if start.random else H.test_batch):
+                tests = X_test[part]
+                cross = H.cross(H.kernel, tests) if start.random else H.cross_operator(tests)
+                mean[part] += (cross @ coefficients).reshape(len(tests), -1)
+                if start.random:
+                    std[part] = _spread(H, tests, T(cross.T).T)[:, None]
+                del cross  # The budget has room for only one.
+                advance(len(tests))
+        T.warn_if_unconverged("the prediction is that of unfinished training")
+    if start.flat:
+        mean, std, error = mean[:, 0], std[:, 0], error[:, 0]
+    return Prediction(mean=mean, std=std, error=error, approximate=approximate)
+
+
+def _spread(H: Gram, X_test: AnySamples, A: Array) -> Array:
+    """Return the standard deviation of f₀(x) − A u(0)."""
+    assert H.nngp
+    terms = H.covariance_times(A.T).T - 2 * H.cross(H.nngp, X_test)
+    variance = H.test_diagonal(H.nngp, X_test) + np.einsum("ij,ij->i", terms, A)
+    return np.sqrt(np.maximum(variance, 0))
+
+
+def stopped_early(H: Gram, stop: Stop) -> MatrixFunction:
+    """Return T for training that is cut short."""
+    if in_steps := stop.dynamics.learning_rate is not None:
+        top = H.largest_eigenvalue().upper
+        if not abs(float(stop.gain(np.array([top]))[0])) * top < 1e100:
+            raise InputError(
+                f"The prediction overflows by step {stop.when}, because learning_rate is past the "
+                f"limit 2/λ_max = {2 / top:.6g}. Lower it."
+            )
+    if (T := H.function(stop.gain)) is None:
+        raise InputError(
+            f"{'step' if in_steps else 'time'}={stop.when:g} is too late to reach without the "
+            f"kernel matrix: it takes over {MAX_DEGREE:,} products. Leave it out to train to the "
+            "end, or raise max_bytes until the matrix fits."
+        )
+    return T
+
+
 def as_stop(learning_rate: float | None, step: int | None, time: float | None) -> Stop | None:
     """Return None for training to the end."""
     if time is not None:
         if step is not None or learning_rate is not None:
             raise InputError("Give either time, or step and learning_rate, but not both.")
-        return Dynamics(), np.array([as_positive(time, "time", or_zero=True)])
+        return Stop(Dynamics(), as_positive(time, "time", or_zero=True))
     rate = None if learning_rate is None else as_positive(learning_rate, "learning_rate")
     if step is None:
         return None
-    when = as_steps([as_count(step, "step", minimum=0)], "step")
+    (when,) = as_steps([as_count(step, "step", minimum=0)], "step")
     if rate is None:
         raise InputError(f"step={step} needs a learning_rate. Leave both out to train to the end.")
-    return Dynamics(rate), when
+    return Stop(Dynamics(rate), when)
 
 
-def untrained_outputs(start: Start, X_test: Array, given: ArrayLike | None) -> Array:
+def untrained_outputs(start: Start, X_test: AnySamples, given: ArrayLike | None) -> Array:
     if start.given != (given is not None):
         raise InputError(
             "An array for initial and initial_test go together: they are the untrained outputs on "
@@ -73,69 +128,3 @@ def untrained_outputs(start: Start, X_test: Array, given: ArrayLike | None) -> A
     if start.network is not None:
         return as_columns(start.network.predict(X_test))
     return np.zeros((len(X_test), start.n_outputs))
-
-
-def training_until(problem: Problem, system: System, stop: Stop | None) -> Training:
-    if stop is not None:
-        return stopped_early(system.gram, *stop)
-    problem.warn_of_conflicts(*problem.conflicts(system), "they are fitted by least squares")
-    return system.gram.inverse.solve
-
-
-def stopped_early(gram: Gram, dynamics: Dynamics, when: Array) -> Training:
-    eigenvalues, vectors = gram.eigen
-    gain = dynamics.gain(eigenvalues, when)[0]
-    # No kernel row has a part along a null vector, so its growing gain would only scale rounding.
-    gain[eigenvalues == 0] = 0
-    require_no_overflow(gain, eigenvalues, when)
-    return lambda residual: vectors @ (gain[:, None] * (vectors.T @ residual))
-
-
-def require_no_overflow(gain: Array, eigenvalues: Array, when: Array) -> None:
-    """`eigenvalues` descend."""
-    if not np.abs(gain * eigenvalues).max() < 1e100:
-        raise InputError(
-            f"The prediction overflows by step {when[0]}, because learning_rate is past the limit "
-            f"2/λ_max = {2 / eigenvalues[0]:.6g}. Lower it."
-        )
-
-
-def predict(
-    problem: Problem,
-    start: Start,
-    system: System,
-    training: Training,
-    X_test: Array,
-    untrained: Array,
-) -> Prediction:
-    """`untrained` holds the (m, k) initial outputs on `X_test`."""
-    coefficients = training(system.residual)
-    mean, std = untrained.copy(), np.zeros(untrained.shape)
-    copies = start.n_outputs if system.stacked else 1
-    block = max(_ENTRIES_PER_BLOCK // (problem.n * copies**2), 256 // copies, 1)
-    if problem.max_bytes is not None:
-        block = min(block, problem.n)  # A budget that holds the factors holds such blocks too.
-    with task("Predicting", len(X_test)) as advance:
-        for rows in spans(len(X_test), block):
-            tests = X_test[rows]
-            cross = (
-                problem.stacked_kernel(tests)
-                if system.stacked
-                else problem.kernel(tests, problem.X)
-            )
-            mean[rows] += (cross @ coefficients).reshape(len(tests), -1)
-            if start.random:
-                std[rows] = _spread(problem, tests, training(cross.T).T)[:, None]
-            advance(rows.stop - rows.start)
-    if start.flat:
-        mean, std = mean[:, 0], std[:, 0]
-    return Prediction(
-        mean=mean, std=std, error=np.zeros(mean.shape), approximate=system.approximate
-    )
-
-
-def _spread(problem: Problem, X_test: Array, smoother: Array) -> Array:
-    """Return the standard deviation of f₀(x) − A u(0), where A is the `smoother`."""
-    pulled = smoother @ problem.covariance - 2 * problem.nngp(X_test, problem.X)
-    variance = problem.nngp.diag(X_test) + np.einsum("ij,ij->i", pulled, smoother)
-    return np.sqrt(np.maximum(variance, 0))

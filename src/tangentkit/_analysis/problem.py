@@ -3,11 +3,16 @@
 from dataclasses import dataclass
 from functools import cached_property
 from types import MethodType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tangentkit._analysis.gram.dense import DenseGram, StackedGram, stacked_kernel
+from tangentkit._analysis.gram.interface import Gram
+from tangentkit._analysis.gram.matrix_free import MatrixFreeGram
+from tangentkit._analysis.gram.workspace import Workspace, matrix_fits
+from tangentkit._analysis.ranges import require_kernel_range, require_resolved
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import (
     ApproximationWarning,
@@ -18,20 +23,18 @@ from tangentkit._base.errors import (
     warn,
 )
 from tangentkit._base.memory import fits_in_memory
+from tangentkit._base.samples import AnySamples, Samples, require_alike
 from tangentkit._base.validation import (
     as_choice,
     as_columns,
     as_targets,
     column_names,
     require_column_order,
-    require_sample_shape,
     shown,
 )
 from tangentkit._kernels.kernel import Kernel
-from tangentkit._linalg.gram import Gram
-from tangentkit._linalg.magnitudes import SMALLEST, require_diagonal, require_kernel_size
-from tangentkit._linalg.quadrature import Measure
-from tangentkit._linalg.rounding import DOUBLE, SINGLE
+from tangentkit._linalg.magnitudes import require_label_size
+from tangentkit._linalg.rounding import DOUBLE
 from tangentkit._models.architecture import Architecture
 from tangentkit._models.network import Network
 
@@ -39,11 +42,9 @@ Model: TypeAlias = Architecture | Network | Kernel
 Initial: TypeAlias = str | Network | ArrayLike
 
 # Past this many rows times outputs, factorising the kernel between all outputs takes too long.
-_MOST_STACKED_ROWS = 12_000
+MAX_STACKED_ROWS = 12_000
 # The matrix, its factors and their workspace.
 _STACKED_ENTRY_BYTES = 40
-# Below this, the terms of a kernel in float32 are subnormal.
-_FLOAT32_SMALLEST = 1e-32
 
 
 @dataclass(frozen=True)
@@ -62,24 +63,31 @@ class Start:
         return self.residual.shape[1]
 
 
-@dataclass(frozen=True)
-class System:
+class System(NamedTuple):
     """The matrix that drives training, with a column of `residual` for each separate copy of it.
 
-    A real network's outputs pull on one another, so they are stacked into one column of nk.
+    A real network's outputs are coupled, so they are stacked into one column of nk.
     """
 
     gram: Gram
     residual: Array
-    stacked: bool = False
     approximate: bool = False
 
 
 class Problem:
-    """Holds whatever is costly and does not depend on the labels."""
+    """Holds whatever is costly and does not depend on the labels.
+
+    `gram` is always the whole matrix. `H` is that too, unless the problem is allowed to be
+    matrix-free and the matrix does not fit: it then has a `workspace`.
+    """
 
     def __init__(
-        self, model: Model, X: ArrayLike, max_bytes: float | None = None, *, copy: bool = True
+        self,
+        model: Model,
+        X: ArrayLike | Samples,
+        max_bytes: float | None = None,
+        *,
+        allow_matrix_free: bool = False,
     ) -> None:
         if not isinstance(model, Architecture | Network | Kernel):
             uncalled = isinstance(model, type | MethodType)
@@ -96,44 +104,48 @@ class Problem:
         self.kernel = model if isinstance(model, Kernel) else model.ntk()
         network = getattr(model, "network", model)  # An empirical kernel has one too.
         self.network = network if isinstance(network, Network) else None
-        self.X = self._samples(X, "X")
-        if copy:
-            self.copy_rows()
-        self.n = len(self.X)
-        self._columns = column_names(X)
+        self.nngp = model.nngp() if isinstance(model, Architecture) else None
+        samples, self._columns = self._samples(X, "X"), column_names(X)
+        self.n = len(samples)
         if self.n == 0:
-            raise InputError(f"X has no rows: its shape is {self.X.shape}.")
+            raise InputError(f"X has no rows: its shape is {samples.shape}.")
+        self.workspace = None
+        if allow_matrix_free and not matrix_fits(samples, max_bytes):
+            self.workspace = Workspace(
+                self.kernel, self.nngp, samples, max_bytes, self.network, is_wrapped(self.network)
+            )
+        # The work is lazy, so the caller's later changes to X must not reach it.
+        self.X: AnySamples = self.workspace.X if self.workspace else samples.copy()
 
-    def copy_rows(self) -> None:
-        """The work is lazy, so the caller's later changes to X must not reach it."""
-        self.X = self.X.copy()
+    @property
+    def H(self) -> Gram:
+        return MatrixFreeGram(space, space.vectors) if (space := self.workspace) else self.gram
 
     @cached_property
-    def gram(self) -> Gram:
+    def gram(self) -> DenseGram:
         try:
             if (stacked := vars(self).get("stacked_gram")) is None:
-                return self._checked_gram(self.kernel(self.X))
-            blocks = stacked.matrix.reshape(2 * (self.n, self.n_outputs))
-            return self._checked_gram(np.einsum("iaja->ij", blocks) / self.n_outputs)
+                matrix = self.kernel(self.X)
+            else:
+                blocks = stacked.matrix.reshape(2 * (self.n, self.n_outputs))
+                matrix = np.einsum("iaja->ij", blocks) / self.n_outputs
         except ShortOfMemoryError as error:
             raise ShortOfMemoryError(
                 error.shortfall,
                 "Analyse a sample of the rows, or give analyze a max_bytes within which it works "
                 "without the matrix.",
             ) from None
-
-    def _checked_gram(self, matrix: Array) -> Gram:
         self.require_range(np.diagonal(matrix))
-        return Gram(matrix, self.epsilon)
+        return DenseGram(matrix, self.epsilon, self.kernel, self.nngp, self.X, self.max_bytes)
 
     def require_range(self, diagonal: Array, rows: Array | slice = slice(None)) -> None:
-        """Refuse a kernel that has lost its digits, or whose sums or inverse would overflow."""
-        if self.network is None:
-            require_diagonal(diagonal, self.X[rows], each_row=True)
-        # A real network's units may be dead or saturated, for some rows or for all.
-        elif diagonal.any() or 0 < max(self.X.max(), -float(self.X.min())) < _FLOAT32_SMALLEST**0.5:
-            least = SMALLEST if self.epsilon < SINGLE else _FLOAT32_SMALLEST
-            require_kernel_size(diagonal.max(), least)
+        require_kernel_range(diagonal, self.X[rows], self.network)
+
+    def require_matrix(self, what: str, why: str) -> "Problem":
+        """Return the problem, for a question that products cannot answer."""
+        if self.workspace:
+            raise self.workspace.refusal(what, why)
+        return self
 
     @property
     def epsilon(self) -> float:
@@ -141,91 +153,91 @@ class Problem:
 
     @cached_property
     def n_outputs(self) -> int:
-        """How many outputs pull on one another. Those of an infinitely wide network do not."""
+        """How many outputs are coupled in training. Those of an infinitely wide network are not."""
         return self.model._outputs(self.X[:1]).shape[1] if isinstance(self.model, Network) else 1
 
     @cached_property
-    def stacked_gram(self) -> Gram | None:
+    def stacked_gram(self) -> StackedGram | None:
         """The kernel between all rows and outputs, if there are several outputs and it fits."""
         size = self.n * self.n_outputs
-        if not (self.network and self.n < size <= _MOST_STACKED_ROWS):
+        if self.workspace or not (self.network and self.n < size <= MAX_STACKED_ROWS):
             return None
         needed, budget = _STACKED_ENTRY_BYTES * size**2, self.network._max_bytes
         fits = fits_in_memory(2 * needed) if budget is None else needed <= budget
-        fits &= needed <= (self.max_bytes or needed)
-        return self._checked_gram(self.stacked_kernel(self.X)) if fits else None
+        if not fits or needed > (self.max_bytes or needed):
+            return None
+        gram = StackedGram(self.network, self.X, self.max_bytes)
+        self.require_range(gram.diagonal)
+        return gram
 
-    def stacked_kernel(self, X: Array) -> Array:
+    def stacked_kernel(self, X: AnySamples) -> Array:
         """Return the (mk, nk) kernel between these rows and the training rows."""
-        assert isinstance(self.model, Network)
-        tensor = self.model.ntk_tensor(X, None if X is self.X else self.X)
-        matrix = np.ascontiguousarray(tensor.swapaxes(1, 2), np.float64)
-        return matrix.reshape(-1, self.n * self.n_outputs)
+        assert self.network
+        return stacked_kernel(self.network, X, self.X)
 
     @cached_property
-    def stiffness(self) -> float:
-        """The eigenvalue that limits the rate: with k outputs, up to k times that of `gram`."""
+    def coupled_lambda_max(self) -> float:
+        """The eigenvalue that limits the rate: with k outputs, up to k times that of `H`.
+
+        It is on the safe side of any error.
+        """
         if self.n_outputs == 1:
-            return self.gram.lambda_max
+            return self.H.largest_eigenvalue().upper
         if (stacked := vars(self).get("stacked_gram")) is not None:
             return float(stacked.lambda_max)
-        assert isinstance(self.model, Network)
-        return self.model._largest_eigenvalue(self.X)
+        if self.workspace:
+            self.workspace.require_same_rows()
+        network = (self.workspace or self).network
+        assert network
+        return network._largest_eigenvalue(self.X)
 
-    def system(self, start: Start) -> System:
-        if not 1 < start.n_outputs == self.n_outputs:
-            return System(self.gram, start.residual)
-        if self.stacked_gram is not None:
-            return System(self.stacked_gram, start.residual.reshape(-1, 1), stacked=True)
-        self.warn_of_independence()
-        return System(self.gram, start.residual, approximate=True)
+    def system(self, start: Start, what: str = "the analysis") -> System:
+        """`what` names the question, should the budget be too small for it."""
+        coupled = self._is_coupled(start)
+        if coupled and self.stacked_gram is not None:
+            return System(self.stacked_gram, start.residual.reshape(-1, 1))
+        space = self.workspace
+        H = MatrixFreeGram(space, space.free_vectors(start.n_outputs, what)) if space else self.gram
+        if coupled:
+            warn(
+                f"The full kernel of {self.n:,} rows × {self.n_outputs:,} outputs is too large, so "
+                "this result is approximate: it treats the outputs as independent, each with their "
+                "mean kernel. Analyse fewer rows for an exact one.",
+                ApproximationWarning,
+            )
+        return System(H, start.residual, approximate=coupled)
 
-    def warn_of_independence(self) -> None:
-        warn(
-            f"The full kernel of {self.n:,} rows × {self.n_outputs:,} outputs is too large, so "
-            "this result is approximate: it treats the outputs as independent, each with their "
-            "mean kernel. Analyse fewer rows for an exact one.",
-            ApproximationWarning,
-        )
+    def require_answerable(self, start: Start, power: int, time: float | None = None) -> None:
+        """Check a question that takes the labels to this `power`, and trains until `time`."""
+        if self.workspace:
+            self.workspace.require_same_rows()
+        H = (self._is_coupled(start) and self.stacked_gram) or self.H
+        require_label_size(start.residual, H.diagonal, power)
+        if time is not None and not H.resolves_short_rows:
+            require_resolved(H.diagonal, time)
 
-    @property
-    def nngp(self) -> Kernel:
-        assert isinstance(self.model, Architecture)
-        return self.model.nngp()
-
-    @cached_property
-    def covariance(self) -> Array:
-        """K, the covariance of u(0)."""
-        return self.nngp(self.X)
-
-    @cached_property
-    def initial_measure(self) -> Measure:
-        """How one output's random u(0) spreads over the spectrum, in expectation."""
-        return self.gram.exact_trace_measure(self.covariance)
-
-    @cached_property
-    def initial_cost(self) -> float:
-        """tr(H⁺K), the squared distance that the weights move to undo one output's u(0)."""
-        return self.gram.inverse.trace_with(self.covariance)
+    def _is_coupled(self, start: Start) -> bool:
+        return 1 < start.n_outputs == self.n_outputs
 
     def subset(self, rows: Array | slice) -> "Problem":
         """Return the problem on some rows, with its matrices cut from those already formed."""
-        part, places = Problem(self.model, self.X[rows], self.max_bytes), np.arange(self.n)[rows]
+        matrix_free = self.workspace is not None
+        part = Problem(self.model, self.X[rows], self.max_bytes, allow_matrix_free=matrix_free)
         if "gram" in vars(self):
-            part.gram = Gram(self.gram.matrix[np.ix_(places, places)], self.epsilon)
-        if "covariance" in vars(self):
-            part.covariance = self.covariance[np.ix_(places, places)]
+            part.gram = self.gram.subset(rows)
+            part.X = part.gram.X  # One copy serves both.
         return part
 
-    def _samples(self, X: ArrayLike, name: str) -> Array:
+    def _samples(self, X: Any, name: str) -> AnySamples:
         """A kernel may add an axis of channels, but a network expects the shape that was given."""
         if self.network:
             return self.network._samples(X, name, allow_empty=True)
-        return self.kernel._samples(X, name).reshape(np.shape(X))
+        samples = self.kernel._samples(X, name)
+        return samples if isinstance(samples, Samples) else samples.reshape(np.shape(X))
 
-    def test_samples(self, X_test: ArrayLike) -> Array:
+    def test_samples(self, X_test: ArrayLike | Samples) -> AnySamples:
         tests = self._samples(X_test, "X_test")
-        require_sample_shape(tests, "X_test", self.X.shape[1:], "X")
+        require_alike(tests, "X_test", self.X, "X")
         require_column_order(X_test, "X_test", self._columns)
         return tests
 
@@ -254,11 +266,6 @@ class Problem:
             )
         outputs = initial_outputs(initial, "initial", self.n, "X", targets.shape[1])
         return Start(targets, targets - outputs, flat, given=True)
-
-    def conflicts(self, system: System) -> tuple[Array, float]:
-        """Return the rows that training cannot fit, and the floor that they put under the mse."""
-        left_over = system.gram.inverse.unreachable(system.residual).reshape(self.n, -1)
-        return np.flatnonzero(left_over.any(axis=1)), float(np.mean(left_over**2))
 
     def warn_of_conflicts(self, rows: Array, floor: float, consequence: str) -> None:
         if len(rows):

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from tangentkit._analysis.laziness_result import Laziness
 from tangentkit._analysis.problem import Problem
-from tangentkit._analysis.regime_probes import Stop, facts_of, read_probes
+from tangentkit._analysis.regime_probes import Schedule, facts_of, read_probes
 from tangentkit._analysis.regime_rule import (
     Drivers,
     Numbers,
@@ -26,6 +26,7 @@ from tangentkit._base.arrays import Array, root_mean_square
 from tangentkit._base.errors import InputError
 from tangentkit._base.progress import task
 from tangentkit._base.results import Result, axes_or_new
+from tangentkit._base.samples import arrays_of
 from tangentkit._base.validation import as_count, as_steps
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._models.architecture import Architecture
@@ -37,8 +38,8 @@ if TYPE_CHECKING:
 # A network is borderline up to this expected gap, in tolerances.
 BORDERLINE = 2.0
 # A network with fewer neurons than this for each hidden layer is nothing like its limit.
-_FEWEST_NEURONS = 16
-_WIDEST = 1e100
+MIN_NEURONS = 16
+MAX_WIDTH = 1e100
 _COLOURS = {"feature-learning": "#f6d5bd", "borderline": "#fbf1c7", "kernel": "#c9e3f2"}
 
 
@@ -50,7 +51,7 @@ class Regime(Result):
     ----------
     verdict : str
         "kernel" from `recommended_width` up. Below it, "borderline" while `prediction_gap` is at
-        most twice the tolerance, and then "feature-learning".
+        max_gap twice the tolerance, and then "feature-learning".
     recommended_width : int
         A width that keeps within the tolerance in at least nine problems in ten.
     theorem_width : float
@@ -118,9 +119,9 @@ def judge_regime(
     learning_rate: float | None,
 ) -> Regime:
     problem, width = _at_infinite_width(problem, y, width)
-    rule = _measure_rule(problem, y, _stop(problem, steps, learning_rate))
+    rule = _measure_rule(problem, y, _schedule(problem, steps, learning_rate))
     nearly, needed = map(float, _boundaries(rule, tolerance, 1.0))
-    if needed >= _WIDEST:
+    if needed >= MAX_WIDTH:
         raise InputError(
             f"The width needed for tolerance={tolerance:g} overflows with {problem.model!r}. Raise "
             "the tolerance, or bring the network's scale closer to that of y."
@@ -128,7 +129,7 @@ def judge_regime(
     verdict = "kernel" if width >= needed else "borderline"
     if width < nearly:
         verdict = "feature-learning"
-    facts, drivers, neurons = rule.facts, rule.drivers(), float(min(width, _WIDEST))
+    facts, drivers, neurons = rule.facts, rule.drivers(), float(min(width, MAX_WIDTH))
     lambda_min = problem.gram.lambda_min / facts.output_scale / facts.output_scale
     return Regime(
         verdict=verdict,
@@ -144,15 +145,16 @@ def judge_regime(
     )
 
 
-def _measure_rule(problem: Problem, y: ArrayLike, stop: Stop | None) -> Rule:
+def _measure_rule(problem: Problem, y: ArrayLike, schedule: Schedule | None) -> Rule:
     assert isinstance(problem.model, Architecture)
     start, facts = problem.start(y, "zero"), facts_of(problem.model)
-    if stop is None:
-        problem.warn_of_conflicts(*problem.conflicts(problem.system(start)), "they are averaged")
+    if schedule is None:
+        rows, floor, _ = problem.gram.conflicts(start.residual)
+        problem.warn_of_conflicts(rows, floor, "they are averaged")
     with task("Judging the width"), np.errstate(all="ignore"):
-        labels, initial = read_probes(problem, facts, start.targets, stop)
+        labels, initial = read_probes(problem.gram, facts, start.targets, schedule)
         rule = Rule(facts, labels, initial, np.float64(root_mean_square(start.targets) or 1.0))
-        underflowed = problem.gram.lambda_max == 0 and problem.X.any()
+        underflowed = problem.gram.lambda_max == 0 and arrays_of(problem.X)["X"].any()
         if np.isfinite(astuple(rule.drivers())).all() and not underflowed:
             return rule
     raise InputError(
@@ -175,35 +177,35 @@ def _at_infinite_width(problem: Problem, y: ArrayLike, width: int | None) -> tup
     return problem, as_count(width, "width")
 
 
-def _stop(problem: Problem, steps: int | None, learning_rate: float | None) -> Stop | None:
+def _schedule(problem: Problem, steps: int | None, learning_rate: float | None) -> Schedule | None:
     lambda_max = problem.gram.lambda_max
-    share = 1.0 if learning_rate is None else learning_rate * lambda_max
-    if share >= 2:
+    relative_rate = 1.0 if learning_rate is None else learning_rate * lambda_max
+    if relative_rate >= 2:
         raise InputError(
             f"learning_rate={learning_rate:g} is past the limit 2/λ_max = {2 / lambda_max:.6g}, so "
             "no width follows the forecast. Lower it, or leave it out for 1/λ_max."
         )
     if steps is None:
         return None
-    return Stop(int(as_steps([as_count(steps, "steps", minimum=0)])[0]), share)
+    return Schedule(int(as_steps([as_count(steps, "steps", minimum=0)])[0]), relative_rate)
 
 
 def _boundaries(rule: Rule, tolerance: float, factor: Numbers) -> tuple[Array, Array]:
     """Return the least widths that are "borderline" and "kernel", with κ times `factor`."""
     with np.errstate(all="ignore"):
         drivers = rule.drivers(factor)
-        nearly = _least_width(expected_gap, drivers, tolerance * BORDERLINE)
-        enough = _least_width(cautious_gap, drivers, tolerance)
-    fewest = np.where(drivers.movement > 0, _FEWEST_NEURONS * rule.facts.hidden_layers, 0)
-    return nearly, np.maximum(enough, fewest)
+        nearly = _min_width(expected_gap, drivers, tolerance * BORDERLINE)
+        enough = _min_width(cautious_gap, drivers, tolerance)
+    min_width = np.where(drivers.movement > 0, MIN_NEURONS * rule.facts.hidden_layers, 0)
+    return nearly, np.maximum(enough, min_width)
 
 
-def _least_width(gap: Callable[[Drivers, Array], Array], drivers: Drivers, most: float) -> Array:
+def _min_width(gap: Callable[[Drivers, Array], Array], drivers: Drivers, max_gap: float) -> Array:
     """Bisect on the logarithm of the width."""
     low = np.zeros(np.shape(drivers.noise))
-    high = low + math.log(2 * _WIDEST)
+    high = low + math.log(2 * MAX_WIDTH)
     for _ in range(60):
         middle = (low + high) / 2
-        enough = gap(drivers, np.exp(middle)) <= most
+        enough = gap(drivers, np.exp(middle)) <= max_gap
         low, high = np.where(enough, low, middle), np.where(enough, middle, high)
     return np.asarray(np.exp(low))

@@ -15,7 +15,7 @@ from tangentkit._base.arrays import Array
 Numbers: TypeAlias = float | Array
 
 # Where a real network's drift levels off. With a fixed readout, only the gates can change.
-_MOST_DRIFT, _MOST_DRIFT_OF_GATES = 2.0, 0.4
+MAX_DRIFT, MAX_DRIFT_OF_GATES = 2.0, 0.4
 # The fitted part of the gap is less sure than the measured one.
 _SAMPLING_MARGIN, _MOVEMENT_MARGIN = 1.4, 2.0
 # Past this, a growing kernel can make the learning rate unstable.
@@ -89,17 +89,17 @@ def expected_drift(drivers: Drivers, width: Numbers, constants: Constants = FITT
     """Return the typical ‖H − H(0)‖ / ‖H(0)‖."""
     linear = np.power(drivers.moving_layers, 1.5) * np.sqrt(drivers.movement / width)
     drift = constants.linear_drift * linear + constants.quadratic_drift * _growth(drivers, width)
-    return _level_off(drift, np.where(drivers.readout_trains, _MOST_DRIFT, _MOST_DRIFT_OF_GATES))
+    return _level_off(drift, np.where(drivers.readout_trains, MAX_DRIFT, MAX_DRIFT_OF_GATES))
 
 
 def _parts_of_gap(drivers: Drivers, width: Numbers, constants: Constants) -> tuple[Array, Array]:
     """Return what comes from the kernel's sampling error, and what comes from its movement."""
     change = np.sqrt(drivers.change)
-    flips = drivers.kink / np.where(change > 0, change, np.inf) / np.sqrt(width)
+    flipped_gates = drivers.kink / np.where(change > 0, change, np.inf) / np.sqrt(width)
     weight = np.where(drivers.readout_trains, constants.kink_with_readout, constants.kink)
-    bending = weight * flips**0.75 * np.minimum(drivers.moving_layers, 1)
-    bending += constants.growth * _growth(drivers, width)
-    return np.sqrt(drivers.noise / width), change * _level_off(bending, 1.0)
+    nonlinearity = weight * flipped_gates**0.75 * np.minimum(drivers.moving_layers, 1)
+    nonlinearity += constants.growth * _growth(drivers, width)
+    return np.sqrt(drivers.noise / width), change * _level_off(nonlinearity, 1.0)
 
 
 def _growth(drivers: Drivers, width: Numbers) -> Array:

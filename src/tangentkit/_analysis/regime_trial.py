@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tangentkit._analysis import prediction
-from tangentkit._analysis.dynamics import Dynamics
+from tangentkit._analysis.dynamics import Dynamics, Stop
 from tangentkit._analysis.laziness import train_and_measure
+from tangentkit._analysis.prediction import predict
 from tangentkit._analysis.problem import Problem
 from tangentkit._analysis.regime import BORDERLINE, Regime
 from tangentkit._base.arrays import root_mean_square
@@ -35,15 +35,13 @@ def try_regime(
     part, unseen = problem.subset(kept), problem.X[held]
     check, trained = train_and_measure(part, targets[kept], learning_rate, steps)
     gap = math.inf
-    if not check.diverged and check.learning_rate and check.learning_rate * part.stiffness <= 2:
+    rate = check.learning_rate
+    if not check.diverged and rate and rate * part.coupled_lambda_max <= 2:
         start = part.start(targets[kept], "model")
-        system = part.system(start)
         assert start.network is not None
-        training = prediction.stopped_early(
-            system.gram, Dynamics(check.learning_rate), check.steps[-1:]
-        )
         untrained = as_columns(start.network.predict(unseen))
-        expected = prediction.predict(part, start, system, training, unseen, untrained).mean
+        stop = Stop(Dynamics(rate), check.steps[-1])
+        expected = predict(part, start, stop, unseen, untrained).mean
         gap = root_mean_square(as_columns(trained.predict(unseen)) - expected)
         gap /= root_mean_square(targets) or 1.0
     verdict = "kernel" if gap <= tolerance and check.verdict == "kernel" else "borderline"

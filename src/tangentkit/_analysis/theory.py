@@ -88,7 +88,6 @@ class Theory(Result):
 def evaluate_theory(
     problem: Problem,
     y: ArrayLike,
-    *,
     width: int | None,
     delta: float,
     constant: float,
@@ -107,8 +106,8 @@ def evaluate_theory(
     if isinstance(problem.model, Network):  # The theorems use H*, not the network's own kernel.
         problem = Problem(model, problem.X)
     n, kappa, lambda_min = problem.n, model.init_std, problem.gram.lambda_min
-    most_rate, least_width = c * lambda_min / n**2, c * theorem_width(n, lambda_min, kappa, delta)
-    rate = most_rate
+    max_rate, min_width = c * lambda_min / n**2, c * theorem_width(n, lambda_min, kappa, delta)
+    rate = max_rate
     if learning_rate is not None:
         rate = as_positive(learning_rate, "learning_rate")
         warn_if_unstable(rate, problem.gram.lambda_max)
@@ -116,12 +115,12 @@ def evaluate_theory(
     inverse = 1 / lambda_min if lambda_min else math.inf
     finite_width = c * n**3 / math.sqrt(m) * inverse * inverse / delta / delta
     sampling = c * math.sqrt(max(math.log(n * inverse / delta), 0) / n)
-    broken = (*_broken_by_data(problem, plain, c), *_broken_by_model(model, m, least_width))
-    if rate > most_rate:
-        broken += (f"The learning rate {rate:.3g} is above Theorem 2.1's {most_rate:.3g}.",)
+    broken = (*_broken_by_data(problem, plain, c), *_broken_by_model(model, m, min_width))
+    if rate > max_rate:
+        broken += (f"The learning rate {rate:.3g} is above Theorem 2.1's {max_rate:.3g}.",)
     return Theory(
-        theorem_width=least_width,
-        theorem_learning_rate=most_rate,
+        theorem_width=min_width,
+        theorem_learning_rate=max_rate,
         theorem_steps=c * math.log(n / delta) * inverse / rate if rate else math.inf,
         eq6=Terms(
             leading=_training_error(problem, plain, rate, step),
@@ -164,8 +163,8 @@ def _width(problem: Problem, width: int | None, initial: Initial) -> int:
 
 def _training_error(problem: Problem, start: Start, rate: float, step: int) -> float:
     # With λ₀ = 0 the theorem's rate is 0, and the network stays where it started.
-    clock = as_steps([step if rate else 0], "step")
-    curve = training_curve(problem, start, Dynamics(rate or 1.0), clock, False)
+    steps = as_steps([step if rate else 0], "step")
+    curve = training_curve(problem, start, Dynamics(rate or 1.0), steps)
     return math.sqrt(curve["mse"][0])
 
 
@@ -207,8 +206,8 @@ def _broken_by_data(problem: Problem, start: Start, c: float) -> Iterator[str]:
         yield f"‖y‖ / √n is {size:.3g}, above the assumed {c:g}."
 
 
-def _broken_by_model(model: TwoLayer, width: int, least_width: float) -> Iterator[str]:
-    if width < least_width:
-        yield f"The width {width:,} is below Theorem 2.1's {least_width:.3g}."
+def _broken_by_model(model: TwoLayer, width: int, min_width: float) -> Iterator[str]:
+    if width < min_width:
+        yield f"The width {width:,} is below Theorem 2.1's {min_width:.3g}."
     if model.zero_output:
         yield "zero_output ties two copies together, where the theorems draw every neuron afresh."

@@ -10,18 +10,19 @@ from tangentkit._base.arrays import Array, column_units
 from tangentkit._base.progress import estimated_task
 from tangentkit._linalg.conjugate_gradients import Map
 
-MOST_DEGREE = 8192
+MAX_DEGREE = 8192
 # Of the function's largest value. Much less is only the rounding of its samples.
 _TOLERANCE = 1e-13
 
 
 @dataclass(frozen=True)
-class Polynomial:
+class Series:
     """A Chebyshev series that is within `error` of a function on [0, `top`]."""
 
     coefficients: Array
     top: float
     error: float
+    largest_value: float
 
     def apply(self, multiply: Map, vectors: Array) -> Array:
         """Return p(H) `vectors`, for (n, k) columns."""
@@ -37,16 +38,17 @@ class Polynomial:
         return np.asarray(total * units)
 
 
-def approximate(function: Callable[[Array], Array], top: float) -> Polynomial | None:
-    """Return None if the function is too sharp for a polynomial of `MOST_DEGREE`."""
-    intervals = 2 * MOST_DEGREE
+def approximate(function: Callable[[Array], Array], top: float) -> Series | None:
+    """Return None if the function is too sharp for a polynomial of `MAX_DEGREE`."""
+    intervals = 2 * MAX_DEGREE
     # These points include both ends, so a spike at zero cannot be missed.
     samples = function(top * np.sin(np.linspace(np.pi / 2, 0, intervals + 1)) ** 2)
     coefficients = dct(samples, type=1) / intervals
     coefficients[0] /= 2
-    floor = _TOLERANCE * np.abs(samples).max()
+    largest = float(np.abs(samples).max())
+    floor = _TOLERANCE * largest
     length = 1 + np.flatnonzero(np.abs(coefficients) > floor).max(initial=0)
-    if length > MOST_DEGREE:
+    if length > MAX_DEGREE:
         return None
     error = np.abs(coefficients[length:]).sum() + floor
-    return Polynomial(coefficients[:length], top, float(error))
+    return Series(coefficients[:length], top, float(error), largest)

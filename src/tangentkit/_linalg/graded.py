@@ -9,13 +9,10 @@ import numpy as np
 from scipy.linalg import LinAlgError, lapack
 
 from tangentkit._base.arrays import Array
-from tangentkit._base.errors import InputError
-from tangentkit._linalg.rounding import DOUBLE
+from tangentkit._linalg.rounding import diagonal_scaling, rank_tolerance
 
 # With a diagonal that spans more than this, the short rows keep under half of their digits.
 _GRADED = 1e8
-# How much of its residual a direction may lose or keep through a rounding of λ_max.
-_NEGLIGIBLE = 1e-5
 
 
 def is_graded(diagonal: Array) -> bool:
@@ -24,10 +21,9 @@ def is_graded(diagonal: Array) -> bool:
 
 def graded_eigen(matrix: Array) -> tuple[Array, Array]:
     """Return the descending eigenvalues, and the eigenvectors as columns."""
-    n, lengths = len(matrix), np.sqrt(np.diagonal(matrix))
-    scales = 1 / np.where(lengths > 0, lengths, np.inf)
+    n, (lengths, scales) = len(matrix), diagonal_scaling(matrix)
     scaled = matrix * scales * scales[:, None]
-    triangle, order, rank, _ = lapack.dpstrf(scaled, 4 * max(n, 64) * DOUBLE, lower=True)
+    triangle, order, rank, _ = lapack.dpstrf(scaled, rank_tolerance(n), lower=True)
     triangle[:, rank:] = 0
     factor = np.tril(triangle)[np.argsort(order)].T * lengths
     # Pivot both ways, and keep the whole range. The right vectors are products of the rotations,
@@ -37,14 +33,3 @@ def graded_eigen(matrix: Array) -> tuple[Array, Array]:
     if failed:
         raise LinAlgError("Jacobi's method did not converge on the kernel matrix.")
     return (roots * (work[0] / work[1])) ** 2 * (np.arange(n) < rank), vectors
-
-
-def require_resolved(diagonal: Array, time: float) -> None:
-    """Refuse training for so long that the usual eigensolvers' errors would show."""
-    if is_graded(diagonal) and time > (latest := _NEGLIGIBLE / DOUBLE / diagonal.sum()):
-        raise InputError(
-            f"The rows differ too much in length: the kernel's diagonal runs from "
-            f"{diagonal[diagonal > 0].min():.3g} to {diagonal.max():.3g}, so rounding hides what "
-            f"happens after a time (learning rate × steps) of {latest:.3g}. Scale the rows alike, "
-            "or analyse at most 1,000 of them with their whole matrix."
-        )

@@ -97,11 +97,11 @@ class Gram:
     def measure(self, vectors: Array, functions: Functions) -> Measure:
         """Return how the (n, k) columns spread over the spectrum, well enough for `functions`."""
         # Past this many steps, the eigendecomposition is the cheaper way.
-        most_steps = min(self.n // 4, 2 * self.n // vectors.shape[1])
-        if not self.eigen_is_cheap and most_steps >= 64:
+        max_steps = min(self.n // 4, 2 * self.n // vectors.shape[1])
+        if not self.eigen_is_cheap and max_steps >= 64:
             with task("Forecast"):
                 measures = spectral_measures(
-                    multiplier(self.matrix), vectors.T, functions, _QUADRATURE_TOLERANCE, most_steps
+                    multiplier(self.matrix), vectors.T, functions, _QUADRATURE_TOLERANCE, max_steps
                 )
             if measures is not None:
                 return combined(measures)

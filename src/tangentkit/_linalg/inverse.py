@@ -7,7 +7,7 @@ from scipy.linalg.blas import dtrsv
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.blas import safe_threads
 from tangentkit._base.memory import require_memory
-from tangentkit._linalg.rounding import DOUBLE, SINGLE
+from tangentkit._linalg.rounding import DOUBLE, SINGLE, diagonal_scaling, rank_tolerance
 
 # A factor whose inverse has a larger trace than this may rest on a pivot that is only rounding.
 SUSPECT_TRACE = 1e11
@@ -22,10 +22,9 @@ class PseudoInverse:
     def __init__(self, matrix: Array, epsilon: float = DOUBLE) -> None:
         n, self._epsilon = len(matrix), epsilon
         require_memory(8 * n * n, f"Factorising a {n:,} × {n:,} kernel matrix", "Use fewer rows.")
-        lengths = np.sqrt(np.diagonal(matrix))
+        lengths, scales = diagonal_scaling(matrix)
         self._largest_diagonal = float(lengths.max() ** 2)
-        self._tolerance = 4 * max(n, 64) * DOUBLE
-        scales = 1 / np.where(lengths > 0, lengths, np.inf)
+        self._tolerance = rank_tolerance(n)
         work = _scaled(matrix, scales, np.empty_like(matrix))
         order, self.rank = np.arange(n), n
         with safe_threads(n):
@@ -40,8 +39,8 @@ class PseudoInverse:
         self._scales = scales[self._kept, None]
         self._factor = np.asfortranarray(factor[: self.rank, : self.rank])
         if self.singular:
-            recipes = self._triangular(factor[self.rank :, : self.rank].T, transposed=True)
-            self._span_projection(recipes * self._scales * lengths[dropped], dropped)
+            weights = self._triangular(factor[self.rank :, : self.rank].T, transposed=True)
+            self._span_projection(weights * self._scales * lengths[dropped], dropped)
 
     def solve(self, vectors: Array) -> Array:
         """Return H⁺ `vectors`, the least-squares solution of least norm, for (n, k) columns."""
@@ -94,14 +93,14 @@ class PseudoInverse:
             self._factor, vectors, lower=True, trans=int(transposed), check_finite=False
         )
 
-    def _span_projection(self, recipes: Array, dropped: Array) -> None:
-        """Keep the smaller of the range and the null space. H[:, dropped] = H[:, kept] recipes."""
+    def _span_projection(self, weights: Array, dropped: Array) -> None:
+        """Keep the smaller of the range and the null space. H[:, dropped] = H[:, kept] weights."""
         self._spans_range = self.rank <= len(dropped)
         span = np.zeros((self.rank + len(dropped), min(self.rank, len(dropped))))
         if self._spans_range:
-            span[self._kept], span[dropped] = np.eye(self.rank), recipes.T
+            span[self._kept], span[dropped] = np.eye(self.rank), weights.T
         else:
-            span[self._kept], span[dropped] = -recipes, np.eye(len(dropped))
+            span[self._kept], span[dropped] = -weights, np.eye(len(dropped))
         self._span = qr(span, mode="economic", check_finite=False)[0] if span.size else span
 
     def in_range(self, vectors: Array) -> Array:

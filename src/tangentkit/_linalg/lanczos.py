@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import eigh, eigh_tridiagonal
 from scipy.linalg.blas import dgemm, dgemv, dsymv
 
-from tangentkit._base.arrays import Array
+from tangentkit._base.arrays import Array, column_norms
 from tangentkit._linalg.rounding import DOUBLE
 
 # Multiplies each row of a (k, n) array by a symmetric positive semi-definite matrix.
@@ -52,7 +52,7 @@ class Lanczos:
     ) -> None:
         self._multiply, self._partners, self._kept, self._noise = multiply, partners, kept, noise
         self.rows, self.n = starts.shape
-        self._norms = _row_norms(starts)
+        self._norms = column_norms(starts.T)
         self._next = starts / np.where(self._norms > 0, self._norms, 1)[:, None]
         self._previous = np.zeros(starts.shape)
         self._basis = np.empty((self.rows, kept or 32, self.n))
@@ -127,7 +127,7 @@ class Lanczos:
         for vector, spanned in zip(product, basis, strict=True):
             for _ in range(2):  # The second pass removes what rounding left of the first.
                 vector -= dgemv(1.0, spanned.T, dgemv(1.0, spanned.T, vector, trans=True))
-        coupling = _row_norms(product)
+        coupling = column_norms(product.T)
         alive = coupling > 16 * DOUBLE * np.max(self._diagonals, axis=0)
         alive &= self.size < self.n or not complete
         self._couplings.append(coupling * alive)
@@ -148,8 +148,3 @@ def largest_eigenvalue(matrix: Array) -> float:
     if len(matrix) <= _SMALL:
         return max(float(np.linalg.eigvalsh(matrix)[-1]), 0.0)
     return top_eigenvalue(multiplier(matrix), len(matrix))
-
-
-def _row_norms(rows: Array) -> Array:
-    largest = np.abs(rows).max(axis=1)
-    return largest * np.linalg.norm(rows / np.where(largest > 0, largest, 1)[:, None], axis=1)

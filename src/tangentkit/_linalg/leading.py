@@ -12,15 +12,15 @@ from tangentkit._base.errors import ConvergenceWarning, warn
 from tangentkit._linalg.lanczos import Multiply
 
 # Blocks in the basis. Each needs its product and room for restarting, and a step needs some more.
-_FEWEST_BLOCKS, _MOST_BLOCKS, _WORKING_BLOCKS = 3, 12, 8
+MIN_BLOCKS, MAX_BLOCKS, _WORKING_BLOCKS = 3, 12, 8
 _SPARE_ROWS = 4
 _TOLERANCE = 1e-7
-_MOST_PRODUCTS = 500
+MAX_PRODUCTS = 500
 
 
 def vectors_needed(count: int) -> int:
     """Return how many vectors finding `count` eigenvalues holds at once, at the least."""
-    return (2 * _FEWEST_BLOCKS + _WORKING_BLOCKS) * count
+    return (2 * MIN_BLOCKS + _WORKING_BLOCKS) * count
 
 
 def leading_eigenvalues(
@@ -31,31 +31,31 @@ def leading_eigenvalues(
     Products are wrong by up to `noise` times λ_max. At most `vectors` vectors are held.
     """
     width = min(max(count + _SPARE_ROWS, count * 5 // 4), vectors // vectors_needed(1), n)
-    blocks = min((vectors // width - _WORKING_BLOCKS) // 2, _MOST_BLOCKS)
+    blocks = min((vectors // width - _WORKING_BLOCKS) // 2, MAX_BLOCKS)
     basis, products = np.empty((2, min(blocks * width, n), n))
     fresh, size = np.random.default_rng(0).standard_normal((width, n)), 0
-    for _ in range(_MOST_PRODUCTS):
+    for _ in range(MAX_PRODUCTS):
         fresh = _orthonormal(fresh[: len(basis) - size], basis[:size])
         new = slice(size, size := size + len(fresh))
         basis[new], products[new] = fresh, multiply(fresh)
         projected = basis[:size] @ products[:size].T
-        values, turns = eigh((projected + projected.T) / 2)
-        values, turns = values[::-1], turns.T[::-1]
-        fresh = turns[:width] @ products[:size]
-        fresh -= (values[:width, None] * turns[:width]) @ basis[:size]
+        values, ritz_vectors = eigh((projected + projected.T) / 2)
+        values, ritz_vectors = values[::-1], ritz_vectors.T[::-1]
+        fresh = ritz_vectors[:width] @ products[:size]
+        fresh -= (values[:width, None] * ritz_vectors[:width]) @ basis[:size]
         unit = abs(values[0]) or 1.0
         fresh /= unit
         found, errors = np.maximum(values[:count], 0), unit * np.linalg.norm(fresh[:count], axis=1)
         if size == n or np.all(errors <= _TOLERANCE * found + noise * unit):
             break
         if size + width > len(basis) != n:
-            best = turns[: 2 * width]
+            best = ritz_vectors[: 2 * width]
             basis[: len(best)] = best @ basis[:size]
             products[: len(best)] = best @ products[:size]
             size = len(best)
     else:
         warn(
-            f"The top eigenvalues did not settle in {_MOST_PRODUCTS} products, and may be off by "
+            f"The top eigenvalues did not settle in {MAX_PRODUCTS} products, and may be off by "
             f"{errors.max():.2g}. Raise max_bytes, or ask for fewer.",
             ConvergenceWarning,
         )

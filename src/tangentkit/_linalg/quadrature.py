@@ -19,8 +19,8 @@ from tangentkit._linalg.rounding import DOUBLE
 Functions: TypeAlias = Callable[[Array], Array]
 
 _FIRST_CHECK = 24
-_MOST_STEPS = 1000
-# Below this share of a vector's squared norm, a value need not keep its relative accuracy.
+MAX_STEPS = 1000
+# Below this fraction of a vector's squared norm, a value need not keep its relative accuracy.
 _NEGLIGIBLE = 1e-15
 
 
@@ -62,11 +62,12 @@ class Bracket:
     radau: list[Measure]
     settled: bool
 
-    def gap(self) -> Measure:
-        return combined([*self.radau, *(rule.scaled(-1) for rule in self.gauss)])
+    def gaps(self) -> list[Measure]:
+        pairs = zip(self.gauss, self.radau, strict=True)
+        return [combined([radau, gauss.scaled(-1)]) for gauss, radau in pairs]
 
 
-def bracket(process: Lanczos, functions: Functions, tolerance: float, most_steps: int) -> Bracket:
+def bracket(process: Lanczos, functions: Functions, tolerance: float, max_steps: int) -> Bracket:
     """Extend `process` until both rules agree on `functions`, to the relative `tolerance`."""
 
     def measures(rule: Callable[[int], tuple[Array, Array]]) -> list[Measure]:
@@ -77,7 +78,7 @@ def bracket(process: Lanczos, functions: Functions, tolerance: float, most_steps
 
     while True:
         steps = max(_FIRST_CHECK - process.size, process.size // 6)
-        process.extend(min(steps, most_steps - process.size))
+        process.extend(min(steps, max_steps - process.size))
         gauss = measures(process.ritz)
         if process.exhausted:
             return Bracket(gauss, gauss, settled=True)
@@ -85,7 +86,7 @@ def bracket(process: Lanczos, functions: Functions, tolerance: float, most_steps
         values, others = total.integrate(functions), combined(radau).integrate(functions)
         floor = max(_NEGLIGIBLE, tolerance**2) * np.abs(total.weights).sum()
         settled = np.allclose(others, values, rtol=tolerance, atol=floor)
-        if settled or process.size >= most_steps:
+        if settled or process.size >= max_steps:
             return Bracket(gauss, radau, settled)
 
 
@@ -94,13 +95,13 @@ def spectral_measures(
     vectors: Array,
     functions: Functions,
     tolerance: float,
-    most_steps: int,
+    max_steps: int,
     partners: Array | None = None,
 ) -> list[Measure] | None:
     """Return for each row v a measure that gives vᵀ f(H) v, or wᵀ f(H) v for its partner w.
 
-    Return None if `most_steps` do not settle `functions` to the relative `tolerance`.
+    Return None if `max_steps` do not settle `functions` to the relative `tolerance`.
     """
     process = Lanczos(multiply, vectors, partners)
-    rules = bracket(process, functions, tolerance, min(most_steps, _MOST_STEPS))
+    rules = bracket(process, functions, tolerance, min(max_steps, MAX_STEPS))
     return rules.gauss if rules.settled else None

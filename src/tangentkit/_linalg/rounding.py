@@ -1,4 +1,4 @@
-"""Gram matrices whose entries were computed in less than double precision."""
+"""Telling what a positive semi-definite matrix holds from the rounding in its entries."""
 
 import math
 
@@ -13,6 +13,17 @@ DOUBLE = float(np.finfo(np.float64).eps)
 SINGLE = float(np.finfo(np.float32).eps)
 
 
+def rank_tolerance(n: int) -> float:
+    """Return the pivot that rounding could explain, in an n × n matrix with a unit diagonal."""
+    return 4 * max(n, 64) * DOUBLE
+
+
+def diagonal_scaling(matrix: Array) -> tuple[Array, Array]:
+    """Return the roots of the diagonal, and the scales that make each of them 1 or leave it 0."""
+    lengths = np.sqrt(np.diagonal(matrix))
+    return lengths, 1 / np.where(lengths > 0, lengths, np.inf)
+
+
 def without_noise(matrix: Array, epsilon: float) -> Array:
     """Return the matrix with the eigenvalues that rounding alone could explain set to zero.
 
@@ -20,9 +31,8 @@ def without_noise(matrix: Array, epsilon: float) -> Array:
     """
     if epsilon <= DOUBLE:
         return matrix
-    n, lengths = len(matrix), np.sqrt(np.diagonal(matrix))
+    n, (lengths, scales) = len(matrix), diagonal_scaling(matrix)
     require_memory(24 * n * n, f"Cleaning a {n:,} × {n:,} kernel matrix", "Use fewer rows.")
-    scales = 1 / np.where(lengths > 0, lengths, np.inf)
     # Independent errors of a few ε in the entries move an eigenvalue by about this much.
     floor = 4 * min(epsilon, SINGLE) * math.sqrt(n)
     shifted = matrix * scales * scales[:, None]

@@ -1,7 +1,8 @@
-"""tr(f(H) K) from random probes, with its standard error."""
+"""Sums over a spectrum with their errors, and tr(f(H) K) from random probes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,19 +20,61 @@ STANDARD_ERRORS = 4
 
 
 @dataclass(frozen=True)
-class TraceEstimate:
-    """A part that is known exactly, and independent estimates of the rest."""
+class Estimate:
+    """A number, a bound on its error, and the standard error of any random part of it.
+
+    An infinite `error` says that `value` is only a lower bound.
+    """
+
+    value: float
+    error: float = 0.0
+    standard_error: float = 0.0
+
+    @property
+    def upper(self) -> float:
+        return self.value + self.error
+
+    def plus(self, count: int, other: "Estimate") -> "Estimate":
+        """Add `count` copies of `other`."""
+        return Estimate(
+            *(a + count * b for a, b in zip(astuple(self), astuple(other), strict=True))
+        )
+
+
+@dataclass(frozen=True)
+class SpectralSum:
+    """Σ wᵢ f(λᵢ) for any f: a part that is known, and independent `draws` of the rest.
+
+    Each of the `error_terms` adds the size of its integral to the bound on the error. If the
+    quadrature did not settle, `stopped_after` is the number of products that it was allowed.
+    """
 
     known: Measure
     draws: tuple[Measure, ...] = ()
+    error_terms: tuple[Measure, ...] = ()
+    stopped_after: int = 0
 
     @classmethod
-    def from_probes(cls, measures: list[Measure]) -> "TraceEstimate":
+    def from_probes(cls, measures: list[Measure]) -> "SpectralSum":
         """Take one measure for each of the rows that `probes` yields."""
         return cls(combined(measures[:-PROBES]), tuple(measures[-PROBES:]))
 
+    def plus(self, count: int, other: "SpectralSum") -> "SpectralSum":
+        """Add `count` copies of `other`, which alone may have draws."""
+        assert not self.draws
+        return SpectralSum(
+            combined([self.known, other.known.scaled(count)]),
+            tuple(draw.scaled(count) for draw in other.draws),
+            (*self.error_terms, *(term.scaled(count) for term in other.error_terms)),
+            max(self.stopped_after, other.stopped_after),
+        )
+
+    @cached_property
     def mean(self) -> Measure:
         return combined([self.known, *(draw.scaled(1 / len(self.draws)) for draw in self.draws)])
+
+    def error(self, functions: Functions) -> Array | float:
+        return sum(np.abs(term.integrate(functions)) for term in self.error_terms)
 
     def standard_error(self, functions: Functions) -> Array | float:
         if not self.draws:
@@ -58,11 +101,11 @@ def probes(other: Any, deflated: int, batch: int) -> Iterator[Array]:
         yield np.hstack([known, signs]).T
 
 
-def estimate_trace(matrix: Array, other: Array, functions: Functions) -> TraceEstimate | None:
+def estimate_trace(matrix: Array, other: Array, functions: Functions) -> SpectralSum | None:
     """Return None if the quadrature does not settle in less time than an exact answer takes."""
     n = len(matrix)
     (vectors,) = probes(other, min(DEFLATED, n), DEFLATED + PROBES)
     measures = spectral_measures(
         multiplier(matrix), vectors, functions, TOLERANCE, max(n // 16, 64), vectors @ other
     )
-    return None if measures is None else TraceEstimate.from_probes(measures)
+    return None if measures is None else SpectralSum.from_probes(measures)
