@@ -22,7 +22,10 @@ import tangentkit as tk
 
 ROWS, STEPS, BATCH_SIZE, RATES = 200, 80, 16, 8
 _PIXELS, _TOKENS = 48, 16
-_MINILM, _DISTILBERT = "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilbert-base-uncased"
+_MINILM, _DISTILBERT = (
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "distilbert/distilbert-base-uncased",
+)
 # WordNet's numbers for: animals, artefacts, foods and plants; acts, attributes, cognition,
 # communication, events and states; verbs of change, communication, contact and motion.
 _THINGS, _ABSTRACT, _VERBS = (5, 6, 13, 20), (4, 7, 9, 10, 11, 26), (30, 32, 35, 38)
@@ -151,7 +154,9 @@ def _texts(options, categories, model):
     entries = [line for line in path.read_text().splitlines() if line[0] != " "]
     rng, texts, labels = np.random.default_rng(0), [], []
     for label, category in enumerate(categories):
-        own = [line.partition("| ")[2].split(";")[0] for line in entries if int(line[9:11]) == category]
+        own = [
+            line.partition("| ")[2].split(";")[0] for line in entries if int(line[9:11]) == category
+        ]
         texts += rng.choice(own, ROWS, replace=False).tolist()
         labels += [label] * ROWS
     texts, labels = _drawn(np.array(texts), np.array(labels))
@@ -207,7 +212,9 @@ class _Block(nn.Module):
         stride = outputs // inputs
         self.conv1, self.bn1 = _normed(inputs, outputs, 3, stride)
         self.conv2, self.bn2 = _normed(outputs, outputs, 3, 1)
-        self.downsample = nn.Sequential(*(_normed(inputs, outputs, 1, stride) if stride > 1 else ()))
+        self.downsample = nn.Sequential(
+            *(_normed(inputs, outputs, 1, stride) if stride > 1 else ())
+        )
 
     def forward(self, x):
         return (self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())) + self.downsample(x)).relu()

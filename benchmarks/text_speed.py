@@ -21,7 +21,9 @@ def measure(options):
     yield from _compare("MiniLM in full, 2 outputs", partial(_model, ENCODER, 2), 3, repeats)
     yield from _compare("MiniLM with LoRA, 2 outputs", partial(_model, ENCODER, 2, 8), 3, repeats)
     # With two outputs the peers' Jacobians would take 42 GB.
-    yield from _compare("distilgpt2, 1 output, 32 rows", partial(_model, DECODER, 1), 1, repeats, 32)
+    yield from _compare(
+        "distilgpt2, 1 output, 32 rows", partial(_model, DECODER, 1), 1, repeats, 32
+    )
 
 
 def _model(name, n_outputs, rank=None, attention="sdpa"):
@@ -100,7 +102,9 @@ def _by_vmap(module, X):
     for rows in torch.arange(n).split(max(CHUNK_BYTES // (4 * k * size), 1)):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")
-            parts = vmap(jacrev(outputs), (None, 0, 0))(parameters, X["input_ids"][rows], masks[rows])
+            parts = vmap(jacrev(outputs), (None, 0, 0))(
+                parameters, X["input_ids"][rows], masks[rows]
+            )
         place = jacobian[rows[0] : rows[-1] + 1]
         torch.cat([part.flatten(2) for part in parts.values()], 2, out=place)
     return (jacobian.flatten(1) @ jacobian.flatten(1).T).numpy() / k

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from copy import copy
-from typing import Any
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
@@ -15,6 +15,9 @@ from tangentkit._analysis.laziness import train_and_measure
 from tangentkit._analysis.laziness_result import Laziness
 from tangentkit._analysis.prediction import Prediction
 from tangentkit._analysis.problem import Initial, Model, Problem, Start, is_wrapped
+from tangentkit._analysis.recipes import selection
+from tangentkit._analysis.recipes.simulator import Simulator
+from tangentkit._analysis.recipes.sweep import Sweep
 from tangentkit._analysis.regime import Regime, judge_regime
 from tangentkit._analysis.regime_trial import try_regime
 from tangentkit._analysis.spectrum import Spectrum, TopEigenvalues, label_spectrum
@@ -22,8 +25,19 @@ from tangentkit._analysis.theory import Theory, evaluate_theory
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, warn_if_unstable
 from tangentkit._base.samples import Samples
-from tangentkit._base.validation import as_count, as_flag, as_positive, as_steps, as_times
+from tangentkit._base.validation import (
+    as_count,
+    as_flag,
+    as_list,
+    as_positive,
+    as_steps,
+    as_times,
+    shown,
+)
+from tangentkit._training.history import History, warn_of_divergence
+from tangentkit._training.recipe import Recipe, as_recipe
 
+_MAX_RECIPES = 10_000
 _ONLY_THE_TOP = "products give only the largest eigenvalues, which are in top_eigenvalues(count)"
 
 
@@ -60,6 +74,7 @@ class Analysis:
     ) -> None:
         budget = None if max_bytes is None else as_positive(max_bytes, "max_bytes")
         self._problem = Problem(model, X, budget, allow_matrix_free=True)
+        self._recipe_kernels: dict[Any, Any] = {}
 
     def __repr__(self) -> str:
         way = ", matrix-free" if self.matrix_free else ""
@@ -156,6 +171,71 @@ class Analysis:
         start = self._problem.start(y, initial)
         points, exact = as_times(times), as_flag(exact, "exact")
         return Flow(times=points, **self._curve(start, Dynamics(), points, exact))
+
+    def simulate(
+        self,
+        y: Any,
+        recipe: Recipe,
+        validation: tuple[Any, Any] | None = None,
+        initial: Initial = "model",
+        *,
+        kernel: Literal["auto", "full", "mean"] = "auto",
+    ) -> History:
+        """Forecast training by a `Recipe`, on the same batches as `Network.train_with`.
+
+        Adam and weight decay need a real network: the analysed one, or else `initial`. A forecast
+        that blows up stops with a `DivergenceWarning`.
+
+        Parameters
+        ----------
+        y : array-like
+            Class numbers under cross-entropy, and otherwise of shape (n,) or (n, k).
+        validation : (X, y), optional
+            Rows that are scored at each recorded step, and never trained on.
+        initial
+            An architecture's own gives the mean over 32 random initial outputs. An array holds the
+            outputs on the training rows, and then on any validation rows.
+        kernel : "auto", "full" or "mean"
+            For a real network: the kernel between all outputs, or their n × n mean. "auto" chooses
+            by cost, and the result says which it used.
+        """
+        recipe = as_recipe(recipe)
+        history, stopped = self._simulator(y, validation, initial, kernel).forecast(recipe)
+        warn_of_divergence("The forecast", recipe, stopped)
+        return history
+
+    def sweep(
+        self,
+        y: Any,
+        recipes: Iterable[Recipe],
+        validation: tuple[Any, Any] | None = None,
+        check_steps: int | Literal["auto"] = "auto",
+        *,
+        initial: Initial = "model",
+        kernel: Literal["auto", "full", "mean"] = "auto",
+    ) -> Sweep:
+        """Forecast many recipes from one kernel, check the leading ones, and pick the best.
+
+        The other arguments are those of `simulate`.
+
+        Parameters
+        ----------
+        check_steps : int or "auto"
+            How many real steps a check takes, or 0 for no checks. "auto" takes from 10 past the
+            warm-up to two fifths of the recipe, if there is a real network to train.
+        """
+        if isinstance(recipes, Recipe) or not isinstance(recipes, Iterable):
+            raise TypeError(f"recipes must be a list of Recipe, but is {shown(recipes)}.")
+        listed = as_list(recipes, "recipes", _MAX_RECIPES)
+        if not listed:
+            raise InputError("recipes is empty. Give at least one Recipe.")
+        listed = [as_recipe(each, f"recipes[{index}]") for index, each in enumerate(listed)]
+        steps = None if check_steps == "auto" else as_count(check_steps, "check_steps", minimum=0)
+        return selection.sweep(self._simulator(y, validation, initial, kernel), listed, steps)
+
+    def _simulator(self, y: Any, validation: Any, initial: Initial, kernel: str) -> Simulator:
+        problem = self._problem.require_matrix("A recipe's forecast", "each step reads its columns")
+        return Simulator(problem, y, validation, initial, kernel, self._recipe_kernels)
 
     def complexity(self, y: ArrayLike, initial: Initial = "model") -> Complexity:
         """Measure how hard the labels are. Conflicting labels get a `LabelConflictWarning`."""
@@ -277,6 +357,7 @@ class Analysis:
 
     def _subset(self, rows: Array) -> "Analysis":
         part = copy(self)
+        part._recipe_kernels = {}
         part._problem = self._problem.subset(rows)
         return part
 

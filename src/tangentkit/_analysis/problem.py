@@ -183,8 +183,12 @@ class Problem:
         """
         if self.n_outputs == 1:
             return self.H.largest_eigenvalue().upper
-        if (stacked := vars(self).get("stacked_gram")) is not None:
-            return float(stacked.lambda_max)
+        assert self.network
+        if vars(self).get("stacked_gram") or (
+            not self.workspace and self.network._forming_is_quicker(self.X) and self.stacked_gram
+        ):
+            assert self.stacked_gram
+            return float(self.stacked_gram.lambda_max)
         if self.workspace:
             self.workspace.require_same_rows()
         network = (self.workspace or self).network
@@ -236,19 +240,15 @@ class Problem:
         return samples if isinstance(samples, Samples) else samples.reshape(np.shape(X))
 
     def test_samples(self, X_test: ArrayLike | Samples) -> AnySamples:
-        tests = self._samples(X_test, "X_test")
-        require_alike(tests, "X_test", self.X, "X")
-        require_column_order(X_test, "X_test", self._columns)
-        return tests
+        return self.with_test_samples(X_test, "X_test")[1]
 
-    def with_test_samples(self, X_test: ArrayLike, name: str) -> tuple[Array, Array]:
-        """Return the training rows and these others, in one shape."""
+    def with_test_samples(self, X_test: Any, name: str) -> tuple[AnySamples, AnySamples]:
+        """Return the training rows and these others, padded alike if the network allows that."""
         tests = self._samples(X_test, name)
+        if not self.network:
+            require_alike(tests, name, self.X, "X")
         require_column_order(X_test, name, self._columns)
-        if self.network:
-            return self.network._aligned(self.X, tests, name)
-        require_sample_shape(tests, name, self.X.shape[1:], "X")
-        return self.X, tests
+        return self.network._aligned(self.X, tests, name) if self.network else (self.X, tests)
 
     def start(self, y: ArrayLike, initial: Any) -> Start:
         shaped = as_targets(self.network._targets(y) if self.network else y, "y", self.n)

@@ -72,7 +72,9 @@ class History(Result):
         kind, style = ("real", "-") if self.kernel is None else ("forecast", "--")
         ax.plot(self.steps, self.loss, style, color="C0", label=f"training, {kind}")
         if self.validation_loss is not None:
-            ax.plot(self.steps, self.validation_loss, style, color="C1", label=f"validation, {kind}")
+            ax.plot(
+                self.steps, self.validation_loss, style, color="C1", label=f"validation, {kind}"
+            )
         ax.set(xlabel="step", ylabel=loss_name(self.recipe))
         ax.legend()
         return ax
@@ -104,7 +106,12 @@ class Learner(ABC):
 
 
 def follow(
-    learner: Learner, recipe: Recipe, losses: Sequence[Loss], steps: Array, what: str, until: Callable[[Sequence[float]], bool] = lambda losses: False
+    learner: Learner,
+    recipe: Recipe,
+    losses: Sequence[Loss],
+    steps: Array,
+    what: str,
+    until: Callable[[Sequence[float]], bool] = lambda losses: False,
 ) -> tuple[dict[str, Any], float | None]:
     """Return the curves of a `History` at these steps, and the step of any divergence.
 

@@ -98,7 +98,8 @@ class Recipe:
         changed = (
             f"{field.name}={getattr(self, field.name)!r}"
             for field in fields(self)
-            if field.name in ("learning_rate", "steps") or getattr(self, field.name) != field.default
+            if field.name in ("learning_rate", "steps")
+            or getattr(self, field.name) != field.default
         )
         return f"Recipe({', '.join(changed)})"
 

@@ -11,14 +11,16 @@ import numpy as np
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.namespace import namespace, norm
-from tangentkit._base.progress import Advance, task
-from tangentkit._kernels.empirical.gradients import Differentiable, Pullback
+from tangentkit._base.progress import Advance, estimated_task, task
+from tangentkit._kernels.empirical.gradients import Differentiable, Gradients, Pullback
 from tangentkit._kernels.empirical.kernel import EmpiricalKernel
 from tangentkit._kernels.empirical.operator import full_product, full_product_by_factors
 from tangentkit._linalg.lanczos import largest_eigenvalue, top_eigenvalue
 from tangentkit._linalg.rounding import DOUBLE
 
 _MAX_FORMED_ROWS = 4000
+# Lanczos takes about this many products, each of which costs about this many forward passes.
+_USUAL_PRODUCTS, _PASSES_PER_PRODUCT = 30, 10
 
 
 class Trainable(Differentiable):
@@ -42,13 +44,27 @@ class Trainable(Differentiable):
         pairs = zip(self._parameters(), other._parameters(), strict=True)
         return norm(after - before for before, after in pairs)
 
+    def _forming_is_quicker(self, X: Array) -> bool:
+        """Whether the kernel between all outputs takes less work than Lanczos does without it."""
+
+        def compare(gradients: Gradients) -> bool:
+            by_products = _USUAL_PRODUCTS * _PASSES_PER_PRODUCT * len(X) * gradients.pass_work()
+            return gradients.kernel_work(len(X), gradients.n_outputs, True) <= by_products
+
+        return self._with_gradients(X, compare, every_pair=True)
+
     def _largest_eigenvalue(self, X: Array) -> float:
         """Return λ_max of the kernel between all rows and outputs, if possible without it."""
         k = self._apply(X[:1]).shape[1]
         size = len(X) * k
 
         def top(product: Callable[[Differentiable, Array, Array], Array]) -> float:
-            return top_eigenvalue(lambda v: product(self, X, v.reshape(-1, k)).reshape(1, -1), size)
+            def multiply(vector: Array) -> Array:
+                show(1)
+                return product(self, X, vector.reshape(-1, k)).reshape(1, -1)
+
+            with estimated_task("Largest eigenvalue", _USUAL_PRODUCTS) as show:
+                return top_eigenvalue(multiply, size)
 
         try:
             return top(full_product)

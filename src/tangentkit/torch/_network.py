@@ -18,7 +18,8 @@ from tangentkit._base.arrays import Array, spans
 from tangentkit._base.errors import InputError, listing
 from tangentkit._base.memory import free_bytes
 from tangentkit._base.samples import AnySamples, Samples, arrays_of, concatenate, map_arrays
-from tangentkit._base.validation import as_choice, as_positive, shown
+from tangentkit._base.validation import as_choice, as_count, as_positive, shown
+from tangentkit._kernels.empirical.adapters import sketch_error
 from tangentkit._kernels.empirical.gradients import Gradients, Pullback, Result
 from tangentkit._models.network import Network
 from tangentkit.torch._batch_norm import (
@@ -54,6 +55,7 @@ def wrap(
     module: nn.Module,
     output: Output | None = None,
     batch_norm: Literal["running", "batch"] = "running",
+    projection: int | None = None,
     *,
     max_bytes: float | None = None,
 ) -> TorchNetwork:
@@ -70,6 +72,10 @@ def wrap(
     batch_norm : "running" or "batch"
         Whether batch normalisation uses its running statistics, as in evaluation mode, or those
         of the rows that are given, as in training mode. `X` is then one batch, and `Z` another.
+    projection : int, optional
+        Keep only a random sketch of each gradient, of this many numbers, so that the kernel's
+        memory follows the rows and not the weights. The network's `projection_error` states the
+        cost: about 1% with 20,000.
     max_bytes : float, optional
         The budget for working memory. By default, half of what is free on the module's device.
     """
@@ -80,9 +86,12 @@ def wrap(
     if output is not None and not callable(output):
         raise TypeError(f"output must be a function of (module, batch), but is {shown(output)}.")
     as_choice(batch_norm, "batch_norm", ("running", "batch"))
+    size = None if projection is None else as_count(projection, "projection")
     _require_parameters(module)
+    if size and size >= sum(each.numel() for each in trainable(module).values()):
+        size = None  # The gradients themselves are smaller, and exact.
     network = TorchNetwork(copy_of(module), budget)
-    network._output = output
+    network._output, network._projection = output, size
     if batch_norm == "batch":
         network._batch_norms = use_batch_statistics(network._module)
     else:
@@ -132,10 +141,17 @@ class TorchNetwork(Network):
 
     def __repr__(self) -> str:
         size = sum(p.numel() for p in self._trainable().values())
+        sketch = f", projection={self._projection}, projection_error={self.projection_error:.2g}"
+        sketch = sketch if self._projection else ""
         return (
             f"Network({type(self._module).__name__}, trainable_parameters={size:,}, "
-            f"dtype={self._dtype}, device={self._device})"
+            f"dtype={self._dtype}, device={self._device}{sketch})"
         )
+
+    @property
+    def projection_error(self) -> float:
+        """A bound on the standard deviation of each K(x, z), over √(K(x, x) K(z, z)). 0 if exact."""
+        return sketch_error(self._projection) if self._projection else 0.0
 
     def ntk(self) -> TorchKernel:
         return TorchKernel(self)
@@ -144,7 +160,8 @@ class TorchNetwork(Network):
         """Return each layer's part of `ntk()(X, Z)`, by its name in `named_modules()`.
 
         The parts sum to the whole. A tied weight counts towards the first layer that holds it,
-        and a parameter of the outermost module goes by its own name.
+        and a parameter of the outermost module goes by its own name. They are exact even with
+        a `projection`.
         """
         kernel, layer_of = self.ntk(), {name: _layer_of(name) for name in self._trainable()}
         parts = kernel._sums(*kernel._pair(X, Z), 1, layer_of)

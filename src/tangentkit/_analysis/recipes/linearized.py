@@ -4,8 +4,8 @@ A step on the weights by g = Jᵀr moves the outputs by J g = H r, where r is th
 loss by its outputs. So a step costs the same however large the network is.
 """
 
-from dataclasses import dataclass, replace
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,7 +38,9 @@ class LinearizedSGD(Learner):
 
     def update(self, rows: Array, loss: Loss, learning_rate: float) -> Array:
         before = self._outputs[rows]
-        self._outputs -= learning_rate * self._direction(rows, loss.gradient(before, rows, len(rows)))
+        self._outputs -= learning_rate * self._direction(
+            rows, loss.gradient(before, rows, len(rows))
+        )
         return before
 
     def _direction(self, rows: Array, gradient: Array) -> Array:
@@ -47,7 +49,9 @@ class LinearizedSGD(Learner):
         return self._moment
 
     def _decay(self) -> Array | float:
-        return self._recipe.weight_decay and self._recipe.weight_decay * (self._offset + self._outputs)
+        return self._recipe.weight_decay and self._recipe.weight_decay * (
+            self._offset + self._outputs
+        )
 
 
 @dataclass(frozen=True, eq=False)

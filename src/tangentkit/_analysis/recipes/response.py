@@ -85,7 +85,9 @@ def weight_response(
     """Return J `tangents` on all the rows, with shape (rows, 1, k)."""
     try:
         with network._running():
-            parts = [network._jvp(X[rows], tangents) for X in samples for rows in network._batches(X)]
+            parts = [
+                network._jvp(X[rows], tangents) for X in samples for rows in network._batches(X)
+            ]
     except RuntimeError as error:
         raise InputError(
             f"weight_decay cannot be forecast, as the module has no second derivative ({error}). "

@@ -154,6 +154,8 @@ def _advice(recipes: Sequence[Recipe], best: Recipe | None, is_checked: bool) ->
         )
     rates = [recipe.learning_rate for recipe in recipes if _alike(recipe, best)]
     if len(rates) > 1 and best.learning_rate in (min(rates), max(rates)):
-        edge, beyond = ("highest", "higher") if best.learning_rate == max(rates) else ("lowest", "lower")
+        edge, beyond = (
+            ("highest", "higher") if best.learning_rate == max(rates) else ("lowest", "lower")
+        )
         return f"The best rate is the {edge} that was tried, so try {beyond} ones too."
     return ""

@@ -73,7 +73,9 @@ class Simulator:
         """Refuse a recipe that cannot be forecast, before any long work."""
         self.losses(recipe)
         if self.network is None and (recipe.optimizer != "sgd" or recipe.weight_decay):
-            what = "weight_decay" if recipe.optimizer == "sgd" else f"optimizer={recipe.optimizer!r}"
+            what = (
+                "weight_decay" if recipe.optimizer == "sgd" else f"optimizer={recipe.optimizer!r}"
+            )
             raise InputError(
                 f"{what} acts on each weight, so its forecast needs a real network. Analyse "
                 "model.build(input_shape, width, n_outputs), or give that network as initial."
@@ -87,9 +89,7 @@ class Simulator:
             self._losses[recipe.loss] = read_losses(recipe.loss, self._targets, n_rows, k)
         return self._losses[recipe.loss]
 
-    def forecast(
-        self, recipe: Recipe, steps: Array | None = None
-    ) -> tuple[History, float | None]:
+    def forecast(self, recipe: Recipe, steps: Array | None = None) -> tuple[History, float | None]:
         """Return the forecast at these steps, and the step at which it blew up, if it did."""
         self.require(recipe)
         losses, n = self.losses(recipe), self._problem.n

@@ -64,7 +64,9 @@ class Sweep(Result):
         ax, start = axes_or_new(ax), self.histories[0].loss[0]
         for index, (history, check) in enumerate(zip(self.histories, self.checks, strict=True)):
             recipe, colour = self.recipes[index], f"C{index}"
-            label = f"{self._label(recipe)}: {self.verdicts[index]}{', best' * (recipe is self.best)}"
+            label = (
+                f"{self._label(recipe)}: {self.verdicts[index]}{', best' * (recipe is self.best)}"
+            )
             width = 2.5 if recipe is self.best else 1.2
             ax.plot(history.steps, history.loss, "--", color=colour, linewidth=width, label=label)
             if check is not None:  # A loss that has left the figure is marked at its top.

@@ -43,7 +43,9 @@ class Preconditioned(Gradients):
     """
 
     def __init__(self, inner: Gradients, divisors: Sequence[AnyArray]) -> None:
-        super().__init__(inner.n_outputs, inner.sizes, inner.uses, inner.pass_bytes, inner.prototype)
+        super().__init__(
+            inner.n_outputs, inner.sizes, inner.uses, inner.pass_bytes, inner.prototype
+        )
         self._inner, self._divisors = inner, inner.by_name(divisors)
         self._scales: dict[str, tuple[AnyArray, ...]] = {}
 
@@ -51,7 +53,9 @@ class Preconditioned(Gradients):
         self._inner.choose_factors(partners, every_pair)
         self.factored, self._scales = self._inner.factored, {}
         for name, divisors in self._divisors.items():
-            table = like(divisors, self.prototype).reshape(len(divisors) if divisors.ndim else 1, -1)
+            table = like(divisors, self.prototype).reshape(
+                len(divisors) if divisors.ndim else 1, -1
+            )
             if name in self.factored:
                 self._scales[name] = _rank_one_roots(table)
             else:

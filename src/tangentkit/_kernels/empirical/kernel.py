@@ -15,11 +15,11 @@ from tangentkit._base.memory import require_memory
 from tangentkit._base.namespace import to_numpy
 from tangentkit._base.validation import as_float_dtype, as_positive
 from tangentkit._kernels.blocks import TILE_SIZE, Prepared, Tiling
+from tangentkit._kernels.empirical.accumulate import Accumulator, diagonal, mirror
 from tangentkit._kernels.empirical.adapters import Adapter, with_kernel_gradients
 from tangentkit._kernels.empirical.factors import Factors
 from tangentkit._kernels.empirical.gradients import Differentiable, Gradients
 from tangentkit._kernels.empirical.operator import GradientOperator
-from tangentkit._kernels.empirical.accumulate import Accumulator, diagonal, mirror
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._kernels.store import Folder, TileStore
 from tangentkit._kernels.tiles import overflow
@@ -97,7 +97,12 @@ class EmpiricalKernel(Kernel):
         return self._sums(X, Z, k, {}, adapt)[""]
 
     def _sums(
-        self, X: Array, Z: Array | None, k: int, group_of: Mapping[str, str], adapt: Adapter | None = None
+        self,
+        X: Array,
+        Z: Array | None,
+        k: int,
+        group_of: Mapping[str, str],
+        adapt: Adapter | None = None,
     ) -> dict[str, Array]:
         """Return the part of `_full` from each group of parameters. With none, all are in ""."""
         groups = dict.fromkeys(group_of.values() or [""])

@@ -44,7 +44,9 @@ class GradientOperator(LinearOperator):  # type: ignore[misc]
         # The network's precision may not have the range of the vectors'.
         scales = np.abs(vectors).max(axis=0)
         vectors /= np.where(scales > 0, scales, 1)
-        result = with_kernel_gradients(self._network, self._X, lambda found: self._product(found, vectors))
+        result = with_kernel_gradients(
+            self._network, self._X, lambda found: self._product(found, vectors)
+        )
         return self._network._require_finite(result, "kernel") * scales
 
     def _product(self, gradients: Gradients, vectors: Array) -> Array:
