@@ -103,7 +103,7 @@ def test_bad_input_is_named(client, X):
 
 
 def test_an_unreachable_scheduler(X, closed_address, monkeypatch):
-    monkeypatch.setattr(_cluster, "_ANSWER", 0.2)
+    monkeypatch.setattr(_cluster, "_ANSWER_SECONDS", 0.2)
     with pytest.raises(ClusterError, match=f"Cannot reach a Dask scheduler at '{closed_address}'"):
         Distributed(closed_address).gram(KERNEL, X)
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from clusters.workers import becomes_idle
 from commands.running import refusal, run, strict_json
+from estimators.masked import PADDED, MaskedMean, by_formula, ridge_by_formula, y
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 
@@ -30,6 +31,17 @@ def by_numpy(X):
 
 def files(folder):
     return {path: path.stat().st_ino for path in folder.rglob("*.tile")}
+
+
+def test_samples_of_several_arrays_reach_the_workers(client, tmp_path):
+    kernel, solver = MaskedMean().ntk(), Distributed(client, store=tmp_path)
+    assert_allclose(solver.gram(kernel, PADDED), by_formula(PADDED, PADDED))
+    with Distributed(client).operator(kernel, PADDED, PADDED[:50]) as operator:
+        assert_allclose(operator.T @ y, by_formula(PADDED[:50], PADDED) @ y)
+    for method in ("cg", "exact", "auto"):
+        estimator = regressor(Distributed(client, method=method)).set_params(model=MaskedMean())
+        found = estimator.fit(PADDED, y).predict(PADDED)
+        assert_allclose(found, ridge_by_formula(PADDED, 0.1), atol=1e-6)
 
 
 @pytest.mark.parametrize("method", ["cg", "exact"])
@@ -97,7 +109,7 @@ def test_commands_use_the_scheduler(client, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("command", ["report", "compare", "reproduce"])
 def test_commands_refuse_an_unreachable_scheduler(command, closed_address, monkeypatch, tmp_path):
-    monkeypatch.setattr(_cluster, "_ANSWER", 0.1)
+    monkeypatch.setattr(_cluster, "_ANSWER_SECONDS", 0.1)
     assert "Cannot reach" in refusal(command, "--scheduler", closed_address, "--out", tmp_path)
 
 

@@ -1,6 +1,9 @@
 import numpy as np
 
-from tangentkit._estimators.core.fitting import Columns, Request, fit_blend
+from tangentkit._estimators.fitting import fit_blend
+from tangentkit._estimators.settings import Request
+from tangentkit._estimators.views import Columns
+from tangentkit._solvers.stream import Stream
 
 
 def fit(X, Y, weights=None, table=False, **changes):
@@ -17,7 +20,7 @@ def fit(X, Y, weights=None, table=False, **changes):
         "max_bytes": None,
     }
     weights = np.ones(len(X)) if weights is None else np.asarray(weights, float)
-    return fit_blend(X, Y.reshape(len(Y), -1), weights, Request(**settings | changes))
+    return fit_blend(Stream(X), Y.reshape(len(Y), -1), weights, Request(**settings | changes))
 
 
 def wavy(n, d=4, seed=0):

@@ -10,8 +10,8 @@ from sklearn.metrics import r2_score
 
 import tangentkit as tk
 from tangentkit._base.errors import InputError
-from tangentkit._estimators.core import choosing
-from tangentkit._estimators.core.blend import Blend
+from tangentkit._estimators import selection
+from tangentkit._estimators.blend import Blend
 
 EVERY_MODE = pytest.mark.parametrize(
     "mode",
@@ -24,7 +24,7 @@ EVERY_MODE = pytest.mark.parametrize(
 def sampling(request, monkeypatch):
     if request.param == "a sample":
         for limit in ("_ROWS_FOR_ONE", "_ROWS_FOR_MANY", "_LARGE_ROWS"):
-            monkeypatch.setattr(choosing, limit, 40)
+            monkeypatch.setattr(selection, limit, 40)
 
 
 @EVERY_MODE

@@ -13,8 +13,8 @@ import tangentkit as tk
 from tangentkit._kernels.fused.relu import ReluKernel
 from tangentkit._kernels.operator import KernelOperator
 from tangentkit._linalg.conjugate_gradients import conjugate_gradients
-from tangentkit._solvers.backend import Backend
-from tangentkit._solvers.iterative_ridge import solve_iteratively
+from tangentkit._kernels.backend import Backend
+from tangentkit._solvers.cg import solve_iteratively
 
 KERNEL = tk.MLP(hidden_layers=2).ntk()
 
@@ -181,7 +181,7 @@ def test_an_interrupted_solve_resumes_without_recomputing(tmp_path, monkeypatch)
             raise KeyboardInterrupt
         return counted(operator, vectors)
 
-    monkeypatch.setattr("tangentkit._solvers.backend._PATIENCE", 0)
+    monkeypatch.setattr("tangentkit._solvers.cg._CHECKPOINT_INTERVAL", 0)
     monkeypatch.setattr(KernelOperator, "_matmat", interrupted)
     with pytest.raises(KeyboardInterrupt):
         solve(*data, store=tmp_path)

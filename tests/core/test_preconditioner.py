@@ -3,7 +3,7 @@ import pytest
 
 import tangentkit as tk
 from tangentkit._linalg.conjugate_gradients import conjugate_gradients
-from tangentkit._solvers.backend import Backend
+from tangentkit._kernels.backend import Backend
 from tangentkit._solvers.preconditioner import nystrom
 
 

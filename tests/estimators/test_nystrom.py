@@ -7,7 +7,7 @@ from harness import peak_bytes
 from scipy.linalg import eigh, lstsq
 
 import tangentkit as tk
-from tangentkit._estimators.core import nystrom
+from tangentkit._solvers import nystrom
 from tangentkit._solvers.nystrom import NystromRidge
 
 MODEL = tk.MLP(bias_std=0.5)
@@ -82,7 +82,7 @@ def test_random_state_draws_the_centres():
 
 
 def test_the_defaults_classify_a_table_with_text(monkeypatch):
-    monkeypatch.setattr(nystrom, "_MOST_SCORED_ROWS", 250)
+    monkeypatch.setattr(nystrom, "MAX_SCORED_ROWS", 250)
     table, new = (pd.DataFrame(r).assign(side=np.where(r[:, 4] > 0, "a", "b")) for r in (X, Z))
     fitted = tk.NTKClassifier(solver=tk.Nystrom(100)).fit(table, y > 0.4)
     accuracy = fitted.score(new, truth(Z) > 0.4)

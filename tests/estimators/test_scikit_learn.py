@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_info
 
 import tangentkit as tk
 from tangentkit._estimators import base
-from tangentkit._estimators.core.fitting import fit_blend
+from tangentkit._estimators.fitting import fit_blend
 
 X, y = load_iris(return_X_y=True)
 X = StandardScaler().fit_transform(X)

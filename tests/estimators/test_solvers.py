@@ -9,8 +9,9 @@ from sklearn.base import clone
 from sklearn.datasets import load_wine
 
 import tangentkit as tk
-from tangentkit._estimators.core import budget, methods
-from tangentkit._estimators.core.rows import merge_identical, row_keys
+from tangentkit._solvers import auto, budget
+from tangentkit._solvers.rows import merge_identical
+from tangentkit._base.duplicates import row_keys
 
 MODEL = tk.MLP(bias_std=0.5)
 rng = np.random.default_rng(0)
@@ -85,11 +86,11 @@ def test_auto_iterates_when_the_matrix_does_not_fit(monkeypatch):
 
 
 def test_auto_iterates_on_many_rows_and_factorises_if_that_stalls(monkeypatch):
-    monkeypatch.setattr(methods, "_ROWS_TO_FACTORISE", 1000)
-    monkeypatch.setattr(methods, "_ROWS_PER_ITERATION", 5)
+    monkeypatch.setattr(auto, "_ROWS_TO_FACTORISE", 1000)
+    monkeypatch.setattr(auto, "_ROWS_PER_ITERATION", 5)
     assert regressor().fit(X, y).solver_ == "cg"
     assert regressor(alpha=0).fit(X, y).solver_ == "exact"
-    monkeypatch.setattr(methods, "_ROWS_PER_ITERATION", 1000)
+    monkeypatch.setattr(auto, "_ROWS_PER_ITERATION", 1000)
     assert regressor(tol=1e-12).fit(X, y).solver_ == "exact"
 
 

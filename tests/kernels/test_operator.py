@@ -10,7 +10,7 @@ from scipy.sparse.linalg import eigsh
 from threadpoolctl import threadpool_limits
 
 from tangentkit._kernels.fused.relu import ReluKernel
-from tangentkit._kernels.operator import KernelOperator, require_budget
+from tangentkit._kernels.operator import KernelOperator, require_max_bytes
 
 KERNEL = KERNELS[1]
 
@@ -106,7 +106,7 @@ def test_stays_within_its_budget(kernel, features, offset, max_bytes):
 
 def test_a_budget_just_too_small_gives_the_exact_need():
     with pytest.raises(MemoryError, match="65 kB, but the tiles need 65,040 bytes"):
-        require_budget(65_000, 65_040, "the tiles")
+        require_max_bytes(65_000, 65_040, "the tiles")
 
 
 def test_a_budget_too_small_says_what_is_needed():

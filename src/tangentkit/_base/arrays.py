@@ -14,6 +14,11 @@ def spans(length: int, size: int) -> list[slice]:
     return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
 
 
+def longest_span(length: int, size: int) -> int:
+    """Return the length of the longest of `spans`, without listing them."""
+    return -(-length // max(-(-length // size), 1))
+
+
 def read_only(array: Array) -> Array:
     """Return a view that cannot be written to, so that a caller cannot corrupt a cache."""
     view = array.view()

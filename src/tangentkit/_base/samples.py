@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, Self, TypeAlias
 
@@ -101,6 +102,17 @@ def map_arrays(function: Callable[[Array], Array], X: AnySamples) -> AnySamples:
     if isinstance(X, Samples):
         return Samples._of({name: function(array) for name, array in X._arrays.items()})
     return function(X)
+
+
+def row_size(X: AnySamples) -> int:
+    """Return how many numbers make up one sample."""
+    return sum(math.prod(array.shape[1:]) for array in arrays_of(X).values())
+
+
+def flat_rows(X: AnySamples) -> Array:
+    """Return each sample's numbers in one row."""
+    parts = [array.reshape(len(X), row_size(array)) for array in arrays_of(X).values()]
+    return parts[0] if len(parts) == 1 else np.hstack(parts)
 
 
 def concatenate(parts: Sequence[AnySamples]) -> AnySamples:

@@ -1,7 +1,6 @@
 """From a data set as read to a model that is ready to save."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,13 +25,6 @@ from tangentkit._estimators.classifier import NTKClassifier
 from tangentkit._estimators.regressor import NTKRegressor
 from tangentkit._estimators.solvers import Solver
 from tangentkit._models.architecture import Architecture
-
-
-class Stored(Solver):
-    """A method, which may be "auto", that keeps its work in a folder."""
-
-    def __init__(self, method: str, store: Path) -> None:
-        vars(self).update(_method=method, store=store)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -14,18 +13,20 @@ from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import require_memory
 from tangentkit._base.progress import task as progress
-from tangentkit._base.validation import as_positive, as_samples, without_tensor
+from tangentkit._base.samples import read_samples
+from tangentkit._base.validation import as_positive, without_tensor
 from tangentkit._comparison.labels import Labels
 from tangentkit._comparison.names import name_models
 from tangentkit._comparison.result import Comparison, Standing
 from tangentkit._comparison.training import complexity, steps_to_reach
-from tangentkit._estimators.core.choosing import best_ridge, trial_rows
-from tangentkit._estimators.core.request import Request
-from tangentkit._estimators.core.rows import Rows, merge_identical
-from tangentkit._estimators.core.solving import SINGULAR_ENTRY_BYTES, solve_exactly
+from tangentkit._estimators.selection import trial_rows
 from tangentkit._estimators.settings import as_alpha
 from tangentkit._linalg.gram import Gram
 from tangentkit._linalg.rounding import without_noise
+from tangentkit._solvers.exact import SINGULAR_ENTRY_BYTES, solve_exactly
+from tangentkit._solvers.ridges import best_ridge
+from tangentkit._solvers.rows import Rows, merge_identical
+from tangentkit._solvers.solver import Options, Regression
 
 
 def compare(
@@ -78,16 +79,7 @@ def rank(
         raise InputError("X has only one distinct row. Leaving one out needs at least two.")
     needed = (8 + SINGULAR_ENTRY_BYTES) * len(rows) ** 2
     require_memory(needed, f"Comparing on {len(rows):,} distinct rows", "Use fewer rows.")
-    request = Request(
-        model=None,
-        kernel="ntk",
-        alpha=None if isinstance(ridge, str) else ridge,
-        task=labels.task,
-        centre=True,
-        columns=None,
-        dtype=np.dtype(np.float64),
-        max_bytes=needed,
-    )
+    options = Options(task=labels.task, centre=True, dtype=np.dtype(np.float64), max_bytes=needed)
     for name, model in models.items():
         _check(name, model, samples)
     standings = []
@@ -96,10 +88,11 @@ def rank(
             factor = gain(model)  # Token ids must stay whole numbers.
             seen = rows.X if factor == 1 else np.multiply(rows.X, factor, dtype=np.float64)
             own = Problem(model, seen)
-            matrix = _matrix(own, own.X)
+            matrix = without_noise(own.kernel(own.X), own.epsilon)
             own.require_range(np.diagonal(matrix))
             known = replace(rows, matrix=matrix)
-            measures = _score(own, known, places, labels, request) | _train(known, loss)
+            regression = Regression(own.kernel, None if isinstance(ridge, str) else ridge)
+            measures = _score(regression, known, places, labels, options) | _train(known, loss)
             standings.append(Standing(name=name, model=model, **measures))
             advance(1)
     standings.sort(key=lambda each: (-round(each.score, 10), round(each.loo_mse, 10)))
@@ -117,11 +110,7 @@ def _read(models: Mapping[str, Any], X: Any, y: Any) -> tuple[Array, Any]:
     for model in models.values():
         if is_wrapped(model):
             return model._samples(X, "X"), model._targets(y)
-    return as_samples(X, "X"), without_tensor(y)
-
-
-def _matrix(problem: Problem, X: Array, dtype: Any = "float64") -> Array:
-    return without_noise(problem.kernel(X, dtype=dtype), problem.epsilon)
+    return read_samples(X, "X", accepted=("mask", "adjacency")), without_tensor(y)
 
 
 def _check(name: str, model: Any, samples: Array) -> None:
@@ -133,12 +122,12 @@ def _check(name: str, model: Any, samples: Array) -> None:
 
 
 def _score(
-    problem: Problem, rows: Rows, places: Array, labels: Labels, request: Request
+    regression: Regression, rows: Rows, places: Array, labels: Labels, options: Options
 ) -> dict[str, float]:
-    form, alpha = partial(_matrix, problem), request.alpha
-    if alpha is None:
-        alpha = best_ridge(form, trial_rows(rows, 1, request), request)[0]
-    predictions = solve_exactly(form, alpha, rows, request).loo[places]
+    if (alpha := regression.alpha) is None:
+        alpha = best_ridge(regression, trial_rows(rows, 1, options), options)[0]
+    fit = solve_exactly(replace(regression, alpha=alpha), rows, options, options.backend)
+    predictions = fit.loo[places]
     scores = labels.row_scores(predictions)
     # Copies of a row stand or fall together, so they count as one observation.
     deviations = np.bincount(places, scores - scores.mean())

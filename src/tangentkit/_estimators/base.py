@@ -1,8 +1,6 @@
 """What the regressor and the classifier share."""
 
-from __future__ import annotations
-
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -10,37 +8,41 @@ from numpy.typing import DTypeLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from tangentkit._analysis.cost import is_costly
 from tangentkit._base.arrays import Array
+from tangentkit._base.blas import limit_jobs
 from tangentkit._base.errors import InputError
+from tangentkit._base.samples import Samples, require_alike
 from tangentkit._base.weights import as_weights, row_counts
 from tangentkit._data.schema import Schema
-from tangentkit._estimators.core.blend import Blend
-from tangentkit._estimators.core.fitting import Request, fit_blend
-from tangentkit._estimators.core.solving import Outcome
-from tangentkit._estimators.core.state import State, require, shaped_entry
-from tangentkit._estimators.core.stream import Stream
-from tangentkit._estimators.familiar import Copies, are_among, leave_one_copy_out
+from tangentkit._estimators.blend import Blend
+from tangentkit._estimators.duplicates import Copies, leave_one_copy_out
+from tangentkit._estimators.fitting import fit_blend
 from tangentkit._estimators.members import BlendMember
 from tangentkit._estimators.preprocessing import (
     Preprocessor,
     Table,
+    feature_names,
     fit_preprocessor,
     preprocessor_from_state,
+    read_rows,
 )
-from tangentkit._estimators.samples import as_frame_or_array, feature_names
 from tangentkit._estimators.settings import (
+    Request,
     Settings,
     as_seed,
     model_parameters,
     parameters_from_state,
     replace_model,
 )
-from tangentkit._estimators.solvers import Solver
+from tangentkit._estimators.state import State, require, shaped_entry
 from tangentkit._models.architecture import Architecture
+from tangentkit._solvers.solver import Outcome, Solver
+from tangentkit._solvers.stream import Stream
 
 _NESTED = "model__"
 # A class's score is near 0 or 1. One this large could overflow as a logit.
-_LARGEST_SCORE = 1e200
+MAX_SCORE = 1e200
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ class NTKEstimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _read(self, X: Any, sample_weight: Any) -> tuple[Any, Array]:
-        X = as_frame_or_array(X)
+        X = read_rows(X)
         return X, as_weights(sample_weight, len(X))
 
     def _fit_columns(self, X: Any, Y: Array, weights: Array) -> HeldOut:
@@ -117,7 +119,7 @@ class NTKEstimator(BaseEstimator):  # type: ignore[misc]
         settings, kept, counts = Settings.of(self), weights > 0, row_counts(weights)
         if len(Y) < 2:
             raise InputError("X has only 1 sample that has weight. Fitting needs at least two.")
-        with settings.limit_threads():
+        with limit_jobs(settings.n_jobs):
             preprocessor = fit_preprocessor(X, counts, settings)
             stream = Stream(X, preprocessor.transform, None if kept.all() else kept)
             with stream.numbering_overflows(settings.max_bytes):
@@ -134,7 +136,9 @@ class NTKEstimator(BaseEstimator):  # type: ignore[misc]
         self._adopt(preprocessor, fit.blend, fit.outcome, X.shape[1], feature_names(X))
         self.held_out_rows_ = held_out_rows
         self._scored_every_row = len(held_out_rows) == len(X)
-        copies = leave_one_copy_out(Y, counts[kept], fit)
+        copies = leave_one_copy_out(
+            fit.blend.effects, Y, counts[kept], fit.places, fit.scored, fit.loo
+        )
         self._familiar = None if copies is None else copies.among_distinct
         n_distinct = len(np.unique(fit.places[fit.scored]))
         return HeldOut(fit.scored, fit.loo, reported, n_distinct, copies)
@@ -151,6 +155,8 @@ class NTKEstimator(BaseEstimator):  # type: ignore[misc]
             dtype=np.dtype(settings.dtype),
             max_bytes=settings.max_bytes,
             solver=settings.solver,
+            backend=settings.solver._backend(),
+            is_costly=settings.model is not None and is_costly(settings.model),
             tol=settings.tol,
             seed=as_seed(self.random_state),
         )
@@ -166,7 +172,7 @@ class NTKEstimator(BaseEstimator):  # type: ignore[misc]
         self._preprocessor, self._blend = preprocessor, blend
         # The command adds its training file's layout, which a later fit must not inherit.
         self._schema: Schema | None = None
-        self.solver_, self.residual_, self.n_iter_ = astuple(outcome)
+        self.solver_, self.residual_, self.n_iter_ = outcome
         self.n_features_in_ = n_features
         self.members_ = tuple(
             BlendMember(
@@ -182,12 +188,14 @@ class NTKEstimator(BaseEstimator):  # type: ignore[misc]
             self.feature_names_in_ = np.array(names, dtype=object)
 
     def _scores(self, X: Any) -> Array:
-        return self._scores_and_familiar(X)[0]
+        return self._scores_and_duplicates(X)[0]
 
-    def _scores_and_familiar(self, X: Any) -> tuple[Array, Array]:
+    def _scores_and_duplicates(self, X: Any) -> tuple[Array, Array]:
         """Return the scores, and which rows take their uncertainty from copies in training."""
         check_is_fitted(self)
-        settings, X = Settings.of(self), as_frame_or_array(X)
+        settings, X = Settings.of(self), read_rows(X)
+        if isinstance(X, Samples):
+            require_alike(X, "X", self._blend.X, "the training data")
         named = feature_names(X) and hasattr(self, "feature_names_in_")
         by_name = named or (hasattr(X, "columns") and self.columns_ is not None)
         if not by_name and X.shape[1] != self.n_features_in_:
@@ -196,18 +204,19 @@ class NTKEstimator(BaseEstimator):  # type: ignore[misc]
                 f"{self.n_features_in_} features as input. Give the columns used in training."
             )
         scores = np.empty((len(X), len(self._blend.members[0].intercept)))
-        familiar = np.zeros(len(X), dtype=bool)
-        with settings.limit_threads():
+        duplicates = np.zeros(len(X), dtype=bool)
+        with limit_jobs(settings.n_jobs):
             for at, rows in Stream(X, self._preprocessor.transform).blocks(settings.max_bytes):
                 scores[at] = self._blend.predict(rows, settings.max_bytes, at.start)
                 if self._familiar is not None:
-                    familiar[at] = are_among(rows, self._blend.X[self._familiar])
-        if self._task == "classification" and (far := np.abs(scores) > _LARGEST_SCORE).any():
+                    places = self._blend.locate(rows)
+                    duplicates[at] = (places >= 0) & self._familiar[places]
+        if self._task == "classification" and (far := np.abs(scores) > MAX_SCORE).any():
             raise InputError(
                 f"The scores for row {np.argwhere(far)[0, 0]} of X are too large to turn into "
                 "probabilities. Check that row for values far beyond those in training."
             )
-        return scores, familiar
+        return scores, duplicates
 
     def _to_state(self) -> State:
         check_is_fitted(self)

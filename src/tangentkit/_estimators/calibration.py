@@ -10,15 +10,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 from tangentkit._base.arrays import Array
+from tangentkit._estimators.state import State, require, shaped_entry
 
 # Scores within about this much of zero are noise.
 _NOISE = 0.05
 # Above zero, so that probabilities rank the classes as the scores do.
-_LEAST_SLOPE = 1e-3
-_MOST_STEPS = 50
+MIN_SLOPE = 1e-3
 # Among a handful of distinct rows, leaving one out says little. So the slopes start from those that
 # take the scores at face value, which count for this many rows.
 _FACE_VALUE = np.array([0.0, 1.0])
@@ -27,10 +28,10 @@ _PRIOR_ROWS = 5
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """`slopes` holds a and b. A share `doubt` of the probability is spread evenly."""
+    """`slopes` holds a and b. A fraction `uniform` of the probability is spread evenly."""
 
     slopes: Array
-    doubt: float
+    uniform: float
 
     @classmethod
     def fit(cls, scores: Array, codes: Array, counts: Array, n_distinct: int) -> Calibration:
@@ -46,45 +47,38 @@ class Calibration:
 
     def probabilities(self, scores: Array) -> Array:
         sharp = softmax(_features(scores) @ self.slopes, axis=1)
-        return (1 - self.doubt) * sharp + self.doubt / scores.shape[1]
+        return (1 - self.uniform) * sharp + self.uniform / scores.shape[1]
+
+    def to_state(self) -> State:
+        return {"slopes": self.slopes, "doubt": self.uniform}
+
+    @classmethod
+    def from_state(cls, state: State) -> Calibration:
+        require(0 < state["doubt"] < 1, "doubt")
+        return cls(shaped_entry(state, "slopes", 2, at_least=0), state["doubt"])
 
 
 def _features(scores: Array) -> Array:
-    shares = scores - scores.mean(axis=1, keepdims=True) + 1 / scores.shape[1]
-    ratio = shares / _NOISE
+    centred = scores - scores.mean(axis=1, keepdims=True) + 1 / scores.shape[1]
+    ratio = centred / _NOISE
     # Far below zero, log softplus(x) is x.
     logs = np.where(ratio < -40, ratio, np.log(np.logaddexp(0, np.maximum(ratio, -40))))
-    return np.stack([shares, logs], axis=-1)
+    return np.stack([centred, logs], axis=-1)
 
 
-def _fit_slopes(features: Array, targets: Array, shares: Array) -> Array:
-    """The loss is convex, so its least within the bounds is inside them or along an edge."""
-    slopes, _ = _newton(features, targets, shares, [0, 1])
-    if slopes.min() >= _LEAST_SLOPE:
-        return slopes
-    edges = [_newton(features, targets, shares, [free]) for free in (0, 1)]
-    allowed = [edge for edge in edges if edge[0].min() >= _LEAST_SLOPE]
-    return min(allowed, key=lambda edge: edge[1])[0] if allowed else np.full(2, _LEAST_SLOPE)
-
-
-def _newton(features: Array, targets: Array, shares: Array, free: list[int]) -> tuple[Array, float]:
-    """Return the best slopes, with those not `free` held at their least, and the loss."""
-
-    def evaluate(slopes: Array) -> tuple[float, Array]:
+def _fit_slopes(features: Array, targets: Array, weights: Array) -> Array:
+    def loss_and_gradient(slopes: Array) -> tuple[float, Array]:
         logs = log_softmax(features @ slopes, axis=1)
-        return -shares @ (targets * logs).sum(axis=1), np.exp(logs)
+        residuals = weights[:, None] * (np.exp(logs) - targets)
+        return -weights @ (targets * logs).sum(axis=1), np.tensordot(residuals, features, 2)
 
-    slopes, moving = np.full(2, _LEAST_SLOPE), features[..., free]
-    loss, fitted = evaluate(slopes)
-    for _ in range(_MOST_STEPS):
-        centred = (moving - fitted[:, None, :] @ moving).reshape(-1, len(free))
-        gradient = -(shares[:, None] * targets).ravel() @ centred
-        hessian = centred.T @ ((shares[:, None] * fitted).reshape(-1, 1) * centred)
-        step = np.zeros(2)
-        step[free] = np.linalg.lstsq(hessian, gradient, rcond=1e-12)[0]
-        if gradient @ step[free] < 1e-20:
-            break
-        while (trial := evaluate(slopes - step))[0] > loss + 1e-12:
-            step /= 2
-        slopes, (loss, fitted) = slopes - step, trial
-    return slopes, loss
+    # The loss is convex. It is followed down to rounding, so that the rows' order does not show.
+    found = minimize(
+        loss_and_gradient,
+        np.full(2, MIN_SLOPE),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[(MIN_SLOPE, None)] * 2,
+        options={"ftol": 0, "gtol": 1e-13},
+    )
+    return np.asarray(found.x)

@@ -10,7 +10,7 @@ from tangentkit._base.memory import require_memory
 from tangentkit._base.weights import as_weights, row_counts
 from tangentkit._estimators.base import NTKEstimator
 from tangentkit._estimators.calibration import Calibration
-from tangentkit._estimators.core.state import State, require, shaped_entry
+from tangentkit._estimators.state import State, require, shaped_entry
 from tangentkit._estimators.targets import (
     classes_from_state,
     classes_to_state,
@@ -53,7 +53,7 @@ class NTKClassifier(ClassifierMixin, NTKEstimator):  # type: ignore[misc]
         self.loo_score_ = float(np.average(held_out.scores.argmax(axis=1) == codes, weights=counts))
         if copies := held_out.copies:
             codes, counts, scores = codes[copies.rows], counts[copies.rows], copies.held_out
-            self._familiar_calibration = Calibration.fit(scores, codes, counts, int(counts.sum()))
+            self._duplicate_calibration = Calibration.fit(scores, codes, counts, int(counts.sum()))
             self._familiar_score = float(np.average(scores.argmax(axis=1) == codes, weights=counts))
         return self
 
@@ -69,10 +69,12 @@ class NTKClassifier(ClassifierMixin, NTKEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Array:
         """Return probabilities in the order of `classes_`. None is exactly 0 or 1."""
-        scores, familiar = self._scores_and_familiar(X)
+        scores, duplicates = self._scores_and_duplicates(X)
         probabilities = self._calibration.probabilities(scores)
-        if familiar.any():
-            probabilities[familiar] = self._familiar_calibration.probabilities(scores[familiar])
+        if duplicates.any():
+            probabilities[duplicates] = self._duplicate_calibration.probabilities(
+                scores[duplicates]
+            )
         return probabilities
 
     def predict_log_proba(self, X: Any) -> Array:
@@ -87,9 +89,9 @@ class NTKClassifier(ClassifierMixin, NTKEstimator):  # type: ignore[misc]
 
     def _outputs_to_state(self) -> State:
         classes = classes_to_state(self.classes_)
-        state = {"classes": classes, "loo": self._loo_codes, **vars(self._calibration)}
+        state = {"classes": classes, "loo": self._loo_codes, **self._calibration.to_state()}
         if self._familiar is not None:
-            state["familiar"] = dict(vars(self._familiar_calibration))
+            state["familiar"] = self._duplicate_calibration.to_state()
         return state
 
     def _outputs_from_state(self, state: State, n_outputs: int) -> None:
@@ -97,11 +99,6 @@ class NTKClassifier(ClassifierMixin, NTKEstimator):  # type: ignore[misc]
         require(len(self.classes_) == n_outputs, "classes")
         self._loo_codes = shaped_entry(state, "loo", None, at_least=0)
         self.loo_predictions_ = self.classes_[self._loo_codes]
-        self._calibration = _calibration_from_state(state)
+        self._calibration = Calibration.from_state(state)
         if self._familiar is not None:
-            self._familiar_calibration = _calibration_from_state(state["familiar"])
-
-
-def _calibration_from_state(state: State) -> Calibration:
-    require(0 < state["doubt"] < 1, "doubt")
-    return Calibration(shaped_entry(state, "slopes", 2, at_least=0), state["doubt"])
+            self._duplicate_calibration = Calibration.from_state(state["familiar"])

@@ -1,31 +1,31 @@
 """From X to the rows that the kernel sees: a table encoded, images standardised, or as given."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from tangentkit._base.arrays import Array, column_units, spans
 from tangentkit._base.errors import InputError, listing
 from tangentkit._base.memory import require_memory
-from tangentkit._base.validation import as_samples, require_sample_shape
+from tangentkit._base.samples import AnySamples, Samples, arrays_of, read_samples
+from tangentkit._base.validation import as_real_array, as_samples, require_sample_shape
 from tangentkit._data.encoding import TableEncoder
 from tangentkit._data.encoding.artefacts import FILL_DISTANCE, NO_LIMIT, fill_limits, is_constant
-from tangentkit._estimators.core.budget import budget_bytes
-from tangentkit._estimators.core.fitting import Columns
-from tangentkit._estimators.core.rows import drawn
-from tangentkit._estimators.core.state import State, require, shaped_entry
-from tangentkit._estimators.core.stream import Stream
-from tangentkit._estimators.samples import feature_names
+from tangentkit._data.encoding.frames import to_pandas
 from tangentkit._estimators.settings import Settings
-from tangentkit._estimators.solvers import Nystrom
+from tangentkit._estimators.state import State, require, shaped_entry
+from tangentkit._estimators.views import Columns
 from tangentkit._models.presets import MLP, TwoLayer
+from tangentkit._solvers.budget import budget_bytes
+from tangentkit._solvers.nystrom import Nystrom
+from tangentkit._solvers.rows import drawn
+from tangentkit._solvers.stream import Stream
 
 _CELLS_AT_ONCE = 2**20
-_FEWEST_SAMPLED_ROWS, _ENCODING_CELL_BYTES = 2000, 64
+MIN_SAMPLED_ROWS, _ENCODING_CELL_BYTES = 2000, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +35,14 @@ class AsGiven:
     shape: tuple[int, ...]
     names: list[str] | None
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: Any) -> AnySamples:
         names = feature_names(X)
         if self.names and names and names != self.names:
             if absent := [name for name in self.names if name not in set(names)]:
                 raise InputError(f"X lacks {listing(map(repr, absent))}, used in training.")
             X = X[self.names]
         try:
-            samples = as_samples(X, "X")
+            samples = X if isinstance(X, Samples) else as_samples(X, "X")
         except TypeError as error:
             raise TypeError(
                 f"{error} With preprocess=None, or for images, the argument must be free of "
@@ -104,6 +104,11 @@ def fit_preprocessor(X: Any, counts: Array, settings: Settings) -> Preprocessor:
     square norm of 1. One factor serves all rows: norms keep what they say about a row, and
     bias_std=1 is then a bias as large as a typical row, however many columns there are.
     """
+    if isinstance(X, Samples) and (settings.model is None or settings.preprocess is not None):
+        raise InputError(
+            f"X comes with {listing(list(arrays_of(X))[1:])}, which only a given model can use, "
+            "and only with preprocess=None. Set both, or give X alone."
+        )
     if settings.preprocess is None:
         return AsGiven(X.shape[1:], feature_names(X))
     unit_norm = isinstance(settings.model, TwoLayer | MLP)
@@ -124,7 +129,7 @@ def _counts_for_encoding(X: Any, counts: Array, settings: Settings) -> Array:
         return counts
     kept = np.flatnonzero(counts)
     cells = int(min(4 * _CELLS_AT_ONCE, budget_bytes(settings.max_bytes) / _ENCODING_CELL_BYTES))
-    kept = kept[drawn(len(kept), max(cells // X.shape[1], _FEWEST_SAMPLED_ROWS))]
+    kept = kept[drawn(len(kept), max(cells // X.shape[1], MIN_SAMPLED_ROWS))]
     sampled = np.zeros(len(counts))
     sampled[kept] = counts[kept]
     if len(kept) < np.count_nonzero(counts):
@@ -164,7 +169,7 @@ def _channels(shape: tuple[int, ...]) -> int:
 def _fit_images(images: Array, counts: Array, unit_norm: bool) -> Images:
     shape = images.shape[1:]
     channels, size = _channels(shape), math.prod(shape)
-    shares, kept = counts / counts.sum(), np.flatnonzero(counts)
+    proportions, kept = counts / counts.sum(), np.flatnonzero(counts)
     blocks = [kept[rows] for rows in spans(len(kept), max(_CELLS_AT_ONCE // size, 1))]
 
     def pixels(rows: Array) -> Array:
@@ -173,8 +178,8 @@ def _fit_images(images: Array, counts: Array, unit_norm: bool) -> Images:
     def moment(centre: Array, power: int) -> Array:
         total = np.zeros(channels)
         for rows in blocks:
-            gaps = ((pixels(rows) - centre) / units).reshape(len(rows), -1, channels)
-            total += shares[rows] @ (gaps**power).mean(axis=1)
+            offsets = ((pixels(rows) - centre) / units).reshape(len(rows), -1, channels)
+            total += proportions[rows] @ (offsets**power).mean(axis=1)
         return total
 
     # Some images, and the extremes of all, stand for the values of each channel.
@@ -194,3 +199,43 @@ def _fit_images(images: Array, counts: Array, unit_norm: bool) -> Images:
     norm = math.sqrt(varying) if unit_norm and varying else 1.0
     # A constant channel is measured against its own size, so that its rounding stays small.
     return Images(shape, mean, np.where(std > 0, std, np.maximum(np.abs(mean), 1)) * norm)
+
+
+def read_rows(X: Any) -> Any:
+    """Return X with a sample in each row. The errors carry the phrases that scikit-learn uses."""
+    if isinstance(X, Samples):
+        return read_samples(X, "X", accepted=list(arrays_of(X)))
+    if hasattr(X, "to_pandas"):
+        X = to_pandas(X)
+    elif hasattr(X, "toarray"):
+        needed = 8 * math.prod(X.shape)
+        require_memory(needed, "A dense copy of X", "Reduce it first, as TruncatedSVD does.")
+        X = X.toarray()
+    if not isinstance(X, pd.DataFrame | np.ma.MaskedArray):
+        X = _as_array(X)
+    if X.ndim < 2:
+        raise InputError(
+            f"X must have one sample per row, but its shape is {X.shape}. Reshape your data with "
+            "reshape(-1, 1) for one feature or reshape(1, -1) for one sample."
+        )
+    if 0 in X.shape:
+        what = "feature" if len(X) else "sample"
+        raise InputError(f"X has 0 {what}(s) (shape={X.shape}) while a minimum of 1 is required.")
+    if isinstance(X, np.ndarray) and X.dtype.kind == "c":
+        raise InputError("Complex data not supported: split X into real and imaginary parts.")
+    return X
+
+
+def feature_names(X: Any) -> list[str] | None:
+    names = list(getattr(X, "columns", ()))
+    return list(map(str, names)) if names and all(isinstance(n, str) for n in names) else None
+
+
+def _as_array(X: Any) -> Any:
+    try:
+        array = np.asarray(X)
+    except ValueError:
+        return as_real_array(X, "X")  # It says which row is ragged.
+    # NumPy would turn the numbers in a list into text, if any text stood beside them.
+    mixed = isinstance(X, list | tuple) and array.dtype.kind in "SU"
+    return np.asarray(X, dtype=object) if mixed else array

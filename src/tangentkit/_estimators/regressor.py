@@ -10,8 +10,8 @@ from tangentkit._base.arrays import Array, column_units
 from tangentkit._base.validation import as_columns, as_flag
 from tangentkit._base.weights import row_counts
 from tangentkit._estimators.base import NTKEstimator
-from tangentkit._estimators.core.state import State, shaped_entry
 from tangentkit._estimators.intervals import PredictionInterval, half_widths
+from tangentkit._estimators.state import State, shaped_entry
 from tangentkit._estimators.targets import read_numbers
 
 
@@ -78,7 +78,7 @@ class NTKRegressor(RegressorMixin, NTKEstimator):  # type: ignore[misc]
         self.loo_score_ = _r2(Y / units, scores, counts)
         if copies := held_out.copies:
             Y, counts, guesses = Y[copies.rows] / units, counts[copies.rows], copies.held_out
-            self._familiar_errors, self._familiar_counts = np.abs(Y - guesses) * units, counts
+            self._duplicate_errors, self._duplicate_counts = np.abs(Y - guesses) * units, counts
             self._familiar_score = _r2(Y, guesses, counts)
         return self
 
@@ -91,10 +91,10 @@ class NTKRegressor(RegressorMixin, NTKEstimator):  # type: ignore[misc]
 
         The width comes from the leave-one-out errors, and is the same for every new row.
         """
-        scores, familiar = self._scores_and_familiar(X)
+        scores, duplicates = self._scores_and_duplicates(X)
         half = np.tile(half_widths(self._errors, self._counts, coverage), (len(scores), 1))
-        if familiar.any():
-            half[familiar] = half_widths(self._familiar_errors, self._familiar_counts, coverage)
+        if duplicates.any():
+            half[duplicates] = half_widths(self._duplicate_errors, self._duplicate_counts, coverage)
         prediction, half = self._like_y(scores * self._units), self._like_y(half)
         return PredictionInterval(
             lower=prediction - half,
@@ -120,15 +120,15 @@ class NTKRegressor(RegressorMixin, NTKEstimator):  # type: ignore[misc]
             "flat": self.loo_predictions_.ndim == 1,
         }
         if self._familiar is not None:
-            state["familiar"] = {"errors": self._familiar_errors, "counts": self._familiar_counts}
+            state["familiar"] = {"errors": self._duplicate_errors, "counts": self._duplicate_counts}
         return state
 
     def _outputs_from_state(self, state: State, n_outputs: int) -> None:
         self._units = shaped_entry(state, "units", n_outputs, at_least=0)
         self._errors, self._counts = _errors_from_state(state, n_outputs)
         if self._familiar is not None:
-            familiar = _errors_from_state(state["familiar"], n_outputs)
-            self._familiar_errors, self._familiar_counts = familiar
+            saved = _errors_from_state(state["familiar"], n_outputs)
+            self._duplicate_errors, self._duplicate_counts = saved
         loo = shaped_entry(state, "loo", None, n_outputs)
         self.loo_predictions_ = loo.reshape(len(loo)) if as_flag(state["flat"], "flat") else loo
 

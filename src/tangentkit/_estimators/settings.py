@@ -3,31 +3,27 @@
 from __future__ import annotations
 
 import numbers
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
-from tangentkit._base.blas import limit_jobs
 from tangentkit._base.errors import InputError, listing
-from tangentkit._base.validation import (
-    as_choice,
-    as_float_dtype,
-    as_generator,
-    as_positive,
-    shown,
-)
-from tangentkit._estimators.solvers import Nystrom, Solver, as_solver
+from tangentkit._base.validation import as_choice, as_float_dtype, as_generator, as_positive, shown
+from tangentkit._estimators.solvers import as_solver
+from tangentkit._estimators.views import Columns
 from tangentkit._models.architecture import Architecture
+from tangentkit._solvers.auto import Auto
+from tangentkit._solvers.nystrom import Nystrom
+from tangentkit._solvers.solver import Options, Solver
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The constructor's arguments, checked. None for `solver` is "auto"."""
+    """The constructor's arguments, checked."""
 
     model: Architecture | None
     kernel: str
     alpha: float | str
-    solver: Solver | None
+    solver: Solver
     preprocess: str | None
     dtype: str
     tol: float | None
@@ -53,13 +49,25 @@ class Settings:
 
     def to_state(self) -> dict[str, Any]:
         """Return plain values. Of the solver, only what shapes the model is kept."""
-        state = vars(self) | {"solver": "auto" if self.solver is None else self.solver._method}
+        state = vars(self) | {"solver": self.solver._method}
         if isinstance(self.solver, Nystrom) and self.solver != Nystrom():
             state["centres"] = self.solver.centres
         return state
 
-    def limit_threads(self) -> AbstractContextManager[Any]:
-        return limit_jobs(self.n_jobs)
+
+@dataclass(frozen=True, kw_only=True)
+class Request(Options):
+    """What one fit is asked for. None for `model` or `alpha` has it chosen.
+
+    With no model, kernel="ntk" considers both kinds. X is used as given with a model or no
+    `columns`.
+    """
+
+    model: Architecture | None
+    kernel: str
+    alpha: float | None
+    columns: Columns | None
+    solver: Solver = field(default_factory=Auto)
 
 
 def parameters_from_state(state: dict[str, Any]) -> dict[str, Any]:
@@ -77,7 +85,7 @@ def as_seed(random_state: Any) -> int:
 def model_parameters(model: Any) -> dict[str, Any]:
     if not is_dataclass(model) or not isinstance(model, Architecture):
         return {}
-    return {field.name: getattr(model, field.name) for field in fields(model) if field.init}
+    return {each.name: getattr(model, each.name) for each in fields(model) if each.init}
 
 
 def replace_model(model: Any, changes: dict[str, Any]) -> Any:

@@ -10,7 +10,7 @@ from sklearn.exceptions import DataConversionWarning
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing, warn
 from tangentkit._base.validation import as_targets
-from tangentkit._estimators.core.state import State, require
+from tangentkit._estimators.state import State, require
 
 
 def read_numbers(y: Any, n_rows: int) -> Array:
@@ -96,9 +96,9 @@ def present_cells(y: Any, n_rows: int) -> Array:
         raise InputError(f"y has shape {cells.shape} but X has {n_rows} rows. Give a target each.")
     if cells.dtype.kind == "c":
         raise InputError("Complex data not supported: split y into real and imaginary parts.")
-    gaps = pd.isna(cells) | (np.ma.getmaskarray(y) if np.ma.is_masked(y) else False)
-    if gaps.any():
-        rows = np.unique(np.nonzero(gaps)[0])
+    missing = pd.isna(cells) | (np.ma.getmaskarray(y) if np.ma.is_masked(y) else False)
+    if missing.any():
+        rows = np.unique(np.nonzero(missing)[0])
         raise InputError(
             f"y is missing (NaN or None) in {len(rows):,} of {n_rows:,} rows: {listing(rows, 5)}. "
             "Drop those rows, or fill in their targets."

@@ -2,47 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tangentkit._base.arrays import Array
-from tangentkit._base.memory import fits_in_memory, free_bytes, require_memory
-from tangentkit._base.samples import require_alike
+from tangentkit._base.memory import free_bytes
+from tangentkit._base.samples import AnySamples, require_alike
 from tangentkit._base.validation import (
     as_float_dtype,
     as_positive,
     column_names,
     require_column_order,
 )
-from tangentkit._kernels import blocks, tiles
+from tangentkit._kernels import blocks
+from tangentkit._kernels.backend import Backend
 from tangentkit._kernels.blocks import BlockSource
 from tangentkit._kernels.store import Folder, TileStore
-from tangentkit._kernels.tiles import (
-    RowBlocks,
-    Tiles,
-    balanced_tile_size,
-    prepared_row_bytes,
-)
+from tangentkit._kernels.tiles import RowBlocks, run_jobs
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
-
-_filler: ContextVar[Callable[..., Array] | None] = ContextVar("filler", default=None)
-
-
-@contextmanager
-def filled_by(filler: Callable[..., Array]) -> Iterator[None]:
-    """Hand each matrix of more than one tile to `filler(kernel, X, Z, dtype, store)`."""
-    token = _filler.set(filler)
-    try:
-        yield
-    finally:
-        _filler.reset(token)
 
 
 class Kernel(BlockSource):
@@ -80,26 +61,13 @@ class Kernel(BlockSource):
         return self._assemble(left, right, precision, kept)
 
     def _assemble(
-        self, left: Array, right: Array | None, precision: np.dtype[Any], kept: TileStore | None
+        self,
+        left: AnySamples,
+        right: AnySamples | None,
+        precision: np.dtype[Any],
+        kept: TileStore | None,
     ) -> Array:
-        n, m = len(left), len(left if right is None else right)
-        if max(n, m) <= min(blocks.TILE_SIZE, self._tiling(left).max_rows):
-            return Tiles(self, left, right, precision, blocks.TILE_SIZE, True, kept).assemble()
-        result_bytes = n * m * precision.itemsize
-        smaller = ', dtype="float32" (half the size)' if precision == np.float64 else ""
-        require_memory(
-            result_bytes,
-            f"A {n:,} × {m:,} {precision} kernel matrix",
-            f"Use kernel.operator(X, Z, max_bytes=...), which never holds it all{smaller} "
-            "or fewer rows.",
-        )
-        if filler := _filler.get():
-            return filler(self, left, right, precision, kept)
-        prepared_rows = n if right is None else n + m
-        prepared_bytes = prepared_rows * prepared_row_bytes(self, left, precision)
-        keep = self._tiling(left).keep_rows and fits_in_memory(result_bytes + 2 * prepared_bytes)
-        size = balanced_tile_size(n, m, self._tiling(left).max_rows)
-        return Tiles(self, left, right, precision, size, keep, kept).assemble()
+        return Backend().assemble(self, left, right, precision, kept)
 
     def diag(self, X: ArrayLike) -> Array:
         """Return the kernel of each row with itself, without forming the matrix."""
@@ -112,7 +80,7 @@ class Kernel(BlockSource):
         def write(block: int) -> None:
             diagonal[rows.spans[block]] = self._diagonal(rows[block])
 
-        tiles.run_jobs("Kernel diagonal", write, range(len(rows.spans)), len(rows.spans))
+        run_jobs("Kernel diagonal", write, range(len(rows.spans)), len(rows.spans))
         return diagonal
 
     def operator(
@@ -135,7 +103,7 @@ class Kernel(BlockSource):
         budget = free_bytes() / 2 if max_bytes is None else as_positive(max_bytes, "max_bytes")
         return KernelOperator(self, *self._pair(X, Z), budget, as_float_dtype(dtype), store=store)
 
-    def _pair(self, X: ArrayLike, Z: ArrayLike | None) -> tuple[Array, Array | None]:
+    def _pair(self, X: ArrayLike, Z: ArrayLike | None) -> tuple[AnySamples, AnySamples | None]:
         left = self._samples(X, "X")
         if Z is None or Z is X:
             return left, None

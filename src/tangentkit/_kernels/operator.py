@@ -1,7 +1,5 @@
 """A kernel matrix as a linear operator that stays within a memory budget."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -10,24 +8,25 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse.linalg import LinearOperator
 
-from tangentkit._base.arrays import Array, column_units
+from tangentkit._base.arrays import Array, column_units, longest_span
 from tangentkit._base.blas import allowed_threads
 from tangentkit._base.errors import MaxBytesError
 from tangentkit._base.memory import format_bytes
 from tangentkit._base.progress import estimated_task
+from tangentkit._base.samples import AnySamples
 from tangentkit._base.threads import thread_pool
 from tangentkit._base.validation import as_real_array
 from tangentkit._kernels import blocks
 from tangentkit._kernels.blocks import BlockSource
 from tangentkit._kernels.fused.products import multiply_both_sides
 from tangentkit._kernels.store import Folder, TileStore
-from tangentkit._kernels.tiles import Position, Tiles, prepared_row_bytes
+from tangentkit._kernels.tiles import Position, Tiles, prepared_row_bytes, scratch_bytes
 
 Result = TypeVar("Result")
 
-_SMALLEST_TILE = 16
+MIN_TILE = 16
 # Larger tiles multiply faster, but only with this many to a side do the threads finish together.
-_LEAST_LARGE_TILES = 8
+MIN_LARGE_TILES = 8
 # A queued tile takes memory too, so each thread has only so many.
 _QUEUED_PER_THREAD, _JOB_BYTES = 16, 3000
 # Multiplying by a kept tile is so quick that handing out one at a time would show.
@@ -42,30 +41,32 @@ _HANDLING_TIME, _READING_TIME, _PREPARING_TIME = 1000, 16, 100
 class OperatorCosts:
     """The memory that products with `columns` vectors need, before any tile is kept."""
 
-    def __init__(self, kernel: BlockSource, X: Array, n: int, dtype: np.dtype[Any], columns: int):
+    def __init__(
+        self, kernel: BlockSource, X: AnySamples, n: int, dtype: np.dtype[Any], columns: int
+    ):
         self.row_bytes = prepared_row_bytes(kernel, X, dtype)
         # The product itself, with room for a scaled copy of the vectors and for checking them.
         self.vector_bytes = 3 * 8 * columns * n
-        self._columns, self._working_bytes = columns, kernel._tiling(X).working_bytes
-        longest = _longest_side() if n >= _LEAST_LARGE_TILES * _longest_side() else blocks.TILE_SIZE
-        self._largest = min(kernel._tiling(X).max_rows, longest)
+        self._columns, self._tiling = columns, kernel._tiling(X)
+        longest = _longest_side() if n >= MIN_LARGE_TILES * _longest_side() else blocks.TILE_SIZE
+        self._largest = min(self._tiling.max_rows, longest)
 
     @property
     def least_bytes(self) -> int:
-        return self.vector_bytes + self.scratch_bytes(min(self._largest, _SMALLEST_TILE))
+        return self.vector_bytes + self.scratch_bytes(min(self._largest, MIN_TILE))
 
     def scratch_bytes(self, size: int) -> int:
-        """Each thread holds a tile and two blocks of rows, and may need a copy of each."""
+        """Each thread holds a float64 tile with a copy, and the products of its queued tiles."""
         queued = _QUEUED_PER_THREAD * (_JOB_BYTES + 2 * 8 * size * self._columns)
-        return 2 * (8 * size * size + 2 * size * self.row_bytes) + queued + self._working_bytes
+        return scratch_bytes(size, 2 * 8, self.row_bytes, self._tiling) + queued
 
     def fit(self, max_bytes: float) -> tuple[int, int]:
         """Return the largest tile size and a number of threads that the budget allows."""
-        require_budget(max_bytes, self.least_bytes, "the smallest tiles")
+        require_max_bytes(max_bytes, self.least_bytes, "the smallest tiles")
         room, size = max_bytes - self.vector_bytes, self._largest
         threads = allowed_threads()
-        while size > _SMALLEST_TILE and threads * self.scratch_bytes(size) > room:
-            size = max(size // 2, _SMALLEST_TILE)
+        while size > MIN_TILE and threads * self.scratch_bytes(size) > room:
+            size = max(size // 2, MIN_TILE)
         return size, min(threads, int(room // self.scratch_bytes(size)))
 
 
@@ -75,7 +76,7 @@ class _Layout(NamedTuple):
     time: float
     size: int
     keep_rows: bool
-    shelves: tuple[int, int]
+    slots: tuple[int, int]  # How many tiles are kept, and the entries of the largest.
 
 
 def _layouts(
@@ -85,7 +86,7 @@ def _layouts(
     size = costs.fit(max_bytes)[0]
     prepared_bytes = costs.row_bytes * (n + (m or 0))
     while True:
-        height, width = _longest_span(n, size), _longest_span(n if m is None else m, size)
+        height, width = longest_span(n, size), longest_span(n if m is None else m, size)
         down, entries = -(-n // size), height * width
         count = down * (down + 1) // 2 if m is None else down * -(-m // size)
         spare = max_bytes - costs.vector_bytes - threads * costs.scratch_bytes(size)
@@ -98,11 +99,11 @@ def _layouts(
             # Only one thread at a time runs the Python that handles a tile.
             time = count * _HANDLING_TIME + (count - kept) * tile_time / threads
             yield _Layout(time, size, keep_rows, (kept, entries))
-        if (size := size // 2) < _SMALLEST_TILE:
+        if (size := size // 2) < MIN_TILE:
             return
 
 
-def require_budget(max_bytes: float, needed: int, what: str) -> None:
+def require_max_bytes(max_bytes: float, needed: int, what: str) -> None:
     if needed > max_bytes:
         given, wanted = format_bytes(max_bytes), format_bytes(needed)
         if given == wanted:
@@ -110,53 +111,8 @@ def require_budget(max_bytes: float, needed: int, what: str) -> None:
         raise MaxBytesError(f"max_bytes is {given}, but {what} need {wanted}. Raise max_bytes.")
 
 
-class KernelOperator(LinearOperator):  # type: ignore[misc]
-    """Keeps as many tiles as the budget allows, and recomputes the rest in each product.
-
-    Tiles and their products are in `dtype`, and are summed in float64. The budget has room for
-    products with `columns` vectors at once.
-    """
-
-    def __init__(
-        self,
-        kernel: BlockSource,
-        X: Array,
-        Z: Array | None,
-        max_bytes: float,
-        dtype: DTypeLike = np.float64,
-        *,
-        columns: int = 1,
-        store: Folder | TileStore | None = None,
-    ) -> None:
-        dtype = np.dtype(dtype)
-        n, m = len(X), len(X if Z is None else Z)
-        costs = OperatorCosts(kernel, X, max(n, m), dtype, columns)
-        size, threads = costs.fit(max_bytes)
-        self._threads = 1 if max(n, m) <= size else threads
-        layouts = _layouts(
-            costs, n, None if Z is None else m, dtype.itemsize, max_bytes, self._threads
-        )
-        _, size, keep_rows, self._shelf_shape = min(layouts, key=lambda layout: layout.time)
-
-        if not (store is None or isinstance(store, TileStore)):
-            store = TileStore(store, kernel, X, Z, dtype)
-        self._tiles = Tiles(kernel, X, Z, dtype, size, keep_rows, store)
-        self._shelves: list[Array] | None = None
-        self._kept: dict[Position, Array] = {}
-        super().__init__(dtype, (n, m))
-
-    def toarray(self) -> Array:
-        """Return the whole matrix. Only the work of filling it counts against the budget."""
-        matrix = np.empty(self.shape, self.dtype)
-
-        def write(position: Position, tile: Array) -> None:
-            rows, columns = self._tiles.place(position)
-            matrix[rows, columns] = tile
-            if self._tiles.is_mirrored(position):
-                matrix[columns, rows] = tile.T
-
-        self._each_tile("Kernel", write, lambda _: None)
-        return matrix
+class TiledOperator(LinearOperator):  # type: ignore[misc]
+    """SciPy's products, in terms of one `_multiply` by checked, real vectors."""
 
     def _matmat(self, vectors: Array) -> Array:
         return self._product(vectors, transposed=False)
@@ -173,6 +129,62 @@ class KernelOperator(LinearOperator):  # type: ignore[misc]
             parts = np.ascontiguousarray(vectors, np.complex128).view(np.float64)
             return np.ascontiguousarray(self._product(parts, transposed)).view(np.complex128)
         vectors = as_real_array(vectors, "vectors")
+        product = self._multiply(vectors, transposed)
+        return product.astype(np.result_type(self.dtype, vectors), copy=False)
+
+    def _multiply(self, vectors: Array, transposed: bool) -> Array:
+        raise NotImplementedError
+
+
+class KernelOperator(TiledOperator):
+    """Keeps as many tiles as the budget allows, and recomputes the rest in each product.
+
+    Tiles and their products are in `dtype`, and are summed in float64. The budget has room for
+    products with `columns` vectors at once.
+    """
+
+    def __init__(
+        self,
+        kernel: BlockSource,
+        X: AnySamples,
+        Z: AnySamples | None,
+        max_bytes: float,
+        dtype: DTypeLike = np.float64,
+        *,
+        columns: int = 1,
+        store: Folder | TileStore | None = None,
+    ) -> None:
+        dtype = np.dtype(dtype)
+        n, m = len(X), len(X if Z is None else Z)
+        costs = OperatorCosts(kernel, X, max(n, m), dtype, columns)
+        size, threads = costs.fit(max_bytes)
+        self._threads = 1 if max(n, m) <= size else threads
+        layouts = _layouts(
+            costs, n, None if Z is None else m, dtype.itemsize, max_bytes, self._threads
+        )
+        _, size, keep_rows, self._slots_shape = min(layouts, key=lambda layout: layout.time)
+
+        if not (store is None or isinstance(store, TileStore)):
+            store = TileStore(store, kernel, X, Z, dtype)
+        self._tiles = Tiles(kernel, X, Z, dtype, size, keep_rows, store)
+        self._slots: list[Array] | None = None
+        self._kept: dict[Position, Array] = {}
+        super().__init__(dtype, (n, m))
+
+    def toarray(self) -> Array:
+        """Return the whole matrix. Only the work of filling it counts against the budget."""
+        matrix = np.empty(self.shape, self.dtype)
+
+        def write(position: Position, tile: Array) -> None:
+            rows, columns = self._tiles.place(position)
+            matrix[rows, columns] = tile
+            if self._tiles.is_mirrored(position):
+                matrix[columns, rows] = tile.T
+
+        self._each_tile("Kernel", write, lambda _: None)
+        return matrix
+
+    def _multiply(self, vectors: Array, transposed: bool) -> Array:
         # Vectors of any size must survive float32, and so must their sums over a tile.
         units = column_units(vectors)[:, None]
         across = np.empty(vectors.shape[::-1], self.dtype)
@@ -188,9 +200,9 @@ class KernelOperator(LinearOperator):  # type: ignore[misc]
                 return [(columns, across[:, rows] @ tile)]
             return [(rows, across[:, columns] @ tile.T)]
 
-        if self._shelves is None:
+        if self._slots is None:
             # One allocation gets huge pages, and goes back to the system whole.
-            self._shelves = list(np.empty(self._shelf_shape, self.dtype))
+            self._slots = list(np.empty(self._slots_shape, self.dtype))
         result = np.zeros((len(across), self.shape[transposed]))
 
         def add(parts: list[tuple[slice, Array]]) -> None:
@@ -200,7 +212,7 @@ class KernelOperator(LinearOperator):  # type: ignore[misc]
         self._each_tile("Kernel product", multiply, add)
         result *= _longest_side()
         result *= units
-        return result.T.astype(np.result_type(self.dtype, vectors), copy=False)
+        return result.T
 
     def _each_tile(
         self, task: str, use: Callable[[Position, Array], Result], gather: Callable[[Result], None]
@@ -224,25 +236,20 @@ class KernelOperator(LinearOperator):  # type: ignore[misc]
     def _tile(self, position: Position) -> Array:
         if (tile := self._kept.get(position)) is not None:
             return tile
-        shelves = self._shelves or []
+        slots = self._slots or []
         try:
-            shelf = shelves.pop()
+            slot = slots.pop()
         except IndexError:
             return self._tiles.compute(position)
         try:
             entries = self._tiles.compute(position)
-            tile = shelf[: entries.size].reshape(entries.shape)
+            tile = slot[: entries.size].reshape(entries.shape)
             tile[:] = entries
             return self._kept.setdefault(position, tile)
         finally:  # The work was interrupted, or another caller's product got there first.
             if tile is None or self._kept.get(position) is not tile:
-                shelves.append(shelf)
+                slots.append(slot)
 
 
 def _longest_side() -> int:
     return 2 * blocks.TILE_SIZE
-
-
-def _longest_span(length: int, size: int) -> int:
-    count = -(-length // size)
-    return -(-length // max(count, 1))

@@ -1,7 +1,5 @@
 """Tiles and solver states on disk, so that interrupted work resumes."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil
@@ -18,6 +16,7 @@ from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, StoreError, StoreWarning, warn
 from tangentkit._base.files import atomic_writer, require_writable
 from tangentkit._base.memory import format_bytes
+from tangentkit._base.samples import AnySamples
 from tangentkit._kernels.blocks import BlockSource
 from tangentkit._kernels.fingerprint import fingerprint
 
@@ -52,8 +51,8 @@ class TileStore:
         self,
         folder: Folder,
         kernel: BlockSource,
-        X: Array,
-        Z: Array | None,
+        X: AnySamples,
+        Z: AnySamples | None,
         dtype: np.dtype[Any],
         *,
         related: set[str] | None = None,
@@ -102,12 +101,12 @@ class TileStore:
                 file.write(strip.data)
                 file.write(self._checksum(box, top, strip))
 
-    def require_room(self, share: float = 1.0) -> None:
-        """Refuse, once and before the work is done, a disk too small for this share of tiles."""
+    def require_room(self, fraction: float = 1.0) -> None:
+        """Refuse, once and before the work is done, a disk too small for this fraction of tiles."""
         if self._has_room:
             return
         stored = int(np.prod(self._boxes[:, 1::2] - self._boxes[:, ::2], axis=1).sum())
-        needed = (share * self._entries - stored) * self._dtype.itemsize
+        needed = (fraction * self._entries - stored) * self._dtype.itemsize
         nearest = next(path for path in (self._folder, *self._folder.parents) if path.exists())
         if needed > (free := shutil.disk_usage(nearest).free):
             raise StoreError(
@@ -156,12 +155,12 @@ class TileStore:
         pieces = []
         missing = np.ones((box[1] - box[0], box[3] - box[2]), bool)
         for transposed in (False, True)[: 1 + self._symmetric]:
-            wanted, gaps = (_flip(box), missing.T) if transposed else (box, missing)
+            wanted, uncovered = (_flip(box), missing.T) if transposed else (box, missing)
             parts = np.clip(self._boxes, np.repeat(wanted[::2], 2), np.repeat(wanted[1::2], 2))
             for k in np.flatnonzero((parts[:, ::2] < parts[:, 1::2]).all(axis=1)):
                 stored, part = tuple(self._boxes[k].tolist()), tuple(parts[k].tolist())
-                if gaps[_within(part, wanted)].any():
-                    gaps[_within(part, wanted)] = False
+                if uncovered[_within(part, wanted)].any():
+                    uncovered[_within(part, wanted)] = False
                     pieces.append((stored, part, transposed))
         return [] if missing.any() else pieces
 

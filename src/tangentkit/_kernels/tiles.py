@@ -1,7 +1,5 @@
 """Cutting a kernel matrix into tiles."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, filterfalse, islice
@@ -13,8 +11,9 @@ from tangentkit._base.arrays import Array, spans
 from tangentkit._base.blas import allowed_threads
 from tangentkit._base.errors import InputError
 from tangentkit._base.progress import estimated_task
+from tangentkit._base.samples import AnySamples
 from tangentkit._base.threads import thread_pool
-from tangentkit._kernels.blocks import BlockSource, Prepared
+from tangentkit._kernels.blocks import BlockSource, Prepared, Tiling
 from tangentkit._kernels.fused.transpose import mirror_upper_triangle, write_transposed
 from tangentkit._kernels.store import TileStore
 
@@ -51,8 +50,13 @@ def balanced_tile_size(n: int, m: int, largest: int) -> int:
     return min(max(size, _EFFICIENT_SIZE), largest)
 
 
-def prepared_row_bytes(kernel: BlockSource, X: Array, dtype: np.dtype[Any]) -> int:
+def prepared_row_bytes(kernel: BlockSource, X: AnySamples, dtype: np.dtype[Any]) -> int:
     return sum(part.nbytes for part in kernel._prepare(X[:1], dtype))
+
+
+def scratch_bytes(size: int, entry_bytes: int, row_bytes: int, tiling: Tiling) -> int:
+    """Return a thread's need for a tile: its entries, and two blocks of rows with a copy each."""
+    return entry_bytes * size * size + 4 * size * row_bytes + tiling.working_bytes
 
 
 def overflow(dtype: np.dtype[Any], where: str = "") -> InputError:
@@ -63,9 +67,12 @@ def overflow(dtype: np.dtype[Any], where: str = "") -> InputError:
 
 
 class RowOverflowError(InputError):
-    """Names a row, so a caller that passed on only some of its rows must number it again."""
+    """Names a row, so a caller that passed on only some of its rows must number it again.
 
-    def __init__(self, dtype: np.dtype[Any], name: str, row: int, sample: Array) -> None:
+    `sample` holds that one row.
+    """
+
+    def __init__(self, dtype: np.dtype[Any], name: str, row: int, sample: AnySamples) -> None:
         super().__init__(*overflow(dtype, f" at row {row} of {name}").args)
         self.dtype, self.name, self.row, self.sample = dtype, name, row, sample
 
@@ -83,7 +90,13 @@ class RowBlocks:
     """Samples in blocks, prepared once if `keep`, and otherwise each time that they are used."""
 
     def __init__(
-        self, kernel: BlockSource, X: Array, name: str, dtype: np.dtype[Any], size: int, keep: bool
+        self,
+        kernel: BlockSource,
+        X: AnySamples,
+        name: str,
+        dtype: np.dtype[Any],
+        size: int,
+        keep: bool,
     ) -> None:
         self.spans = spans(len(X), size)
         self.n_rows = len(X)
@@ -100,7 +113,7 @@ class RowBlocks:
         fits = self._kernel._may_fit(prepared, self._dtype)
         if not fits.all():
             row = rows.start + int(np.argmin(fits))
-            raise RowOverflowError(self._dtype, self._name, row, self._X[row : row + 1].copy()[0])
+            raise RowOverflowError(self._dtype, self._name, row, self._X[row : row + 1].copy())
         return prepared
 
 
@@ -113,8 +126,8 @@ class Tiles:
     def __init__(
         self,
         kernel: BlockSource,
-        X: Array,
-        Z: Array | None,
+        X: AnySamples,
+        Z: AnySamples | None,
         dtype: np.dtype[Any],
         size: int,
         keep: bool,

@@ -17,9 +17,9 @@ Map: TypeAlias = Callable[[Array], Array]
 
 # Arrays the size of the right-hand side that a solve holds at once, its temporaries included.
 VECTORS = 16
-MOST_ITERATIONS = 1000
-# A column has stalled if its residual keeps this share of its size over this many iterations.
-_STALLED_SHARE, _STALLED_ITERATIONS = 0.99, 40
+MAX_ITERATIONS = 1000
+# A column has stalled if its residual keeps this fraction of its size over this many iterations.
+_STALLED_RATIO, _STALLED_ITERATIONS = 0.99, 40
 # Rounding parts the running residual from the true one, so aim a little below the tolerance.
 _MARGIN = 0.9
 # A mix of unit directions with less curvature than this is mostly rounding.
@@ -29,9 +29,9 @@ _REPEATED = 1e-10
 class Solve:
     """Solves A x = b a product at a time: multiply `request()` by A, and `receive` the result.
 
-    Once `done`, `residual` is the true b − A x. Rows listed in `passengers` are outside the system:
+    Once `done`, `residual` is the true b − A x. Rows listed in `held_out` are outside the system:
     `precondition` must zero them, and their residual is carried along without being counted.
-    If `pooled`, each column also moves along the others' directions (block conjugate gradients),
+    If `block`, each column also moves along the others' directions (block conjugate gradients),
     which saves iterations but needs products in float64 and an A that is far from singular.
     """
 
@@ -41,17 +41,17 @@ class Solve:
         tol: float,
         precondition: Map | None = None,
         max_iterations: int | None = None,
-        passengers: Array | None = None,
+        held_out: Array | None = None,
         *,
-        pooled: bool = False,
+        block: bool = False,
     ) -> None:
-        self._pooled = pooled
+        self._block = block
         self.tol: float | Array = tol
         self._targets, self._precondition = targets, precondition or np.copy
-        self._most = MOST_ITERATIONS if max_iterations is None else max_iterations
+        self._max_iterations = MAX_ITERATIONS if max_iterations is None else max_iterations
         self._counted = np.ones(len(targets))
-        if passengers is not None:
-            self._counted[passengers] = 0
+        if held_out is not None:
+            self._counted[held_out] = 0
         self._sizes = self._norms(targets)
         self.iterations = 0
         self.solution, self.residual = np.zeros(targets.shape), targets.astype(np.float64)
@@ -66,14 +66,14 @@ class Solve:
 
     @property
     def exhausted(self) -> bool:
-        return self.iterations >= self._most
+        return self.iterations >= self._max_iterations
 
     @property
     def relative_residuals(self) -> Array:
         return self.relative(self._norms(self.residual))
 
     def relative(self, norms: Array) -> Array:
-        """Return one norm for each column, as a share of that of its right-hand side."""
+        """Return one norm for each column, as a fraction of that of its right-hand side."""
         return _ratio(norms, self._sizes)
 
     def request(self) -> Array:
@@ -110,13 +110,13 @@ class Solve:
         lengths = mixing @ (self._direction.T @ self._iterate_residual) * self._pairs()
         self._iterate += self._direction @ lengths
         self._iterate_residual -= product @ lengths
-        self._blend()
+        self._smooth()
         self.iterations += 1
 
         reached = self.relative_residuals
         self._running &= reached > _MARGIN * self.tol
         if self.iterations % _STALLED_ITERATIONS == 0:
-            self._running &= reached < _STALLED_SHARE * self._milestone
+            self._running &= reached < _STALLED_RATIO * self._milestone
             self._milestone = reached
         if self._running.any():
             # Making it conjugate to the last directions outright bears a rounded preconditioner.
@@ -126,25 +126,25 @@ class Solve:
 
     def _pairs(self) -> Array:
         """Return which directions (rows) each running column may move along."""
-        return np.asarray((np.eye(len(self._open), dtype=bool) | self._pooled) & self._running)
+        return np.asarray((np.eye(len(self._open), dtype=bool) | self._block) & self._running)
 
     def _mixing(self, product: Array) -> Array:
         """Return the inverse of A between the running directions, bar those that repeat others."""
         scales = np.sqrt(_ratio(1.0 * self._running, _dots(self._direction, product)))
-        if not self._pooled:
+        if not self._block:
             return np.diag(scales**2)
         between = scales[:, None] * (self._direction.T @ product) * scales
         values, vectors = np.linalg.eigh(between)
         vectors = scales[:, None] * vectors
         return np.asarray(vectors * _ratio(1.0 * (values > _REPEATED), values) @ vectors.T)
 
-    def _blend(self) -> None:
+    def _smooth(self) -> None:
         change = self._iterate_residual - self.residual
         counted = self._counted[:, None] * change
-        share = np.clip(_ratio(-_dots(self.residual, counted), _dots(change, counted)), 0, 1)
-        share *= self._running
-        self.residual += share * change
-        self.solution += share * (self._iterate - self.solution)
+        step = np.clip(_ratio(-_dots(self.residual, counted), _dots(change, counted)), 0, 1)
+        step *= self._running
+        self.residual += step * change
+        self.solution += step * (self._iterate - self.solution)
 
     def _check(self, product: Array) -> None:
         """Take the true residual, and go on from it for as long as that pays."""

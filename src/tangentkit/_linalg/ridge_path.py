@@ -17,14 +17,15 @@ from tangentkit._linalg.inverse import SUSPECT_TRACE, PseudoInverse
 _BLOCK = 256
 # In float32, a row that the others explain to better than this leaves too few digits.
 _SUSPECT_FLOAT32_PIVOT = 1e4
-# A row with a smaller share of the null space than this has only rounding there.
-_LEAST_NULL_SHARE = 1e-12
+# A row with a smaller fraction of the null space than this has only rounding there.
+MIN_NULL_FRACTION = 1e-12
 
 
 @dataclass(frozen=True)
-class Solution:
+class RidgeFit:
     """The predictor K(x, X) @ coefficients + intercept, and its leave-one-out predictions."""
 
+    alpha: float
     coefficients: Array
     intercept: Array
     loo: Array
@@ -36,19 +37,19 @@ class RidgeSystem:
     def __init__(self, matrix: Array, Y: Array, weights: Array, centre: bool) -> None:
         self._matrix, self._Y, self._centre = matrix, Y, centre
         self._roots = np.sqrt(weights)
-        shares = weights / weights.sum()
-        self._shares = shares if centre else np.zeros(len(Y))
+        proportions = weights / weights.sum()
+        self._proportions = proportions if centre else np.zeros(len(Y))
         # Averaging differences keeps a constant target exact.
-        self._mean = Y[0] + shares @ (Y - Y[0]) if centre else np.zeros(Y.shape[1])
+        self._mean = Y[0] + proportions @ (Y - Y[0]) if centre else np.zeros(Y.shape[1])
         self._targets = self._roots[:, None] * (Y - self._mean)
         self._row_means = np.zeros(len(Y))
         # Centring makes √weights a null vector. Lifting its eigenvalue keeps the matrix definite.
-        lift = float(shares @ np.diagonal(matrix)) or 1.0
+        lift = float(proportions @ np.diagonal(matrix)) or 1.0
         self._lifted_eigenvalue = lift * weights.sum()
         if centre:
             for rows in spans(len(Y), _BLOCK):
-                self._row_means[rows] = matrix[rows] @ shares
-        offsets = self._row_means - centre * (shares @ self._row_means + lift) / 2
+                self._row_means[rows] = matrix[rows] @ proportions
+        offsets = self._row_means - centre * (proportions @ self._row_means + lift) / 2
         for rows in spans(len(Y), _BLOCK // 8):
             block = matrix[rows] - offsets[rows, None] - offsets
             matrix[rows] = block * (self._roots[rows, None] * self._roots)
@@ -67,7 +68,7 @@ class RidgeSystem:
             ]
         )
 
-    def solve(self, alpha: float) -> Solution | None:
+    def solve(self, alpha: float) -> RidgeFit | None:
         """Solve by Cholesky, in place. Return None if rounding makes the matrix singular."""
         diagonal = self._add_ridge(alpha)
         potrf, potrs, trtri = get_lapack_funcs(("potrf", "potrs", "trtri"), (self._matrix,))
@@ -86,26 +87,26 @@ class RidgeSystem:
             return None
         if factor.dtype == np.float32 and pivots.max() > _SUSPECT_FLOAT32_PIVOT:
             return None
-        return self._solution(solved, self._loo(solved, self._confined(inverse_diagonal, alpha)))
+        return self._fit(alpha, solved, self._loo(solved, self._confined(inverse_diagonal, alpha)))
 
-    def solve_singular(self, alpha: float) -> Solution:
+    def solve_singular(self, alpha: float) -> RidgeFit:
         """Return the solution of least norm, which is the limit as the ridge shrinks to zero."""
         n = len(self._add_ridge(alpha))
         inverse = PseudoInverse(self._matrix)
         solved = inverse.solve(self._targets)
-        inverse_diagonal, null_shares = np.empty((2, n))
+        inverse_diagonal, null_fractions = np.empty((2, n))
         for rows in spans(n, _BLOCK):
             axes = np.eye(n, rows.stop - rows.start, -rows.start)
             inverse_diagonal[rows] = np.diagonal(inverse.solve(axes)[rows])
-            null_shares[rows] = np.square(axes - inverse.in_range(axes)).sum(axis=0)
+            null_fractions[rows] = np.square(axes - inverse.in_range(axes)).sum(axis=0)
         # P tends to (projection on the null space) / α + H⁺: the first term wins where it is there.
-        dependent = null_shares > _LEAST_NULL_SHARE
+        dependent = null_fractions > MIN_NULL_FRACTION
         unreachable = self._targets - inverse.in_range(self._targets)
         loo = self._loo(
             np.where(dependent[:, None], unreachable, solved),
-            np.where(dependent, null_shares, self._confined(inverse_diagonal, alpha)),
+            np.where(dependent, null_fractions, self._confined(inverse_diagonal, alpha)),
         )
-        return self._solution(solved, loo)
+        return self._fit(alpha, solved, loo)
 
     def _add_ridge(self, alpha: float) -> Array:
         diagonal = np.diagonal(self._matrix).astype(np.float64) + alpha
@@ -113,16 +114,16 @@ class RidgeSystem:
         return diagonal
 
     def _confined(self, inverse_diagonal: Array, alpha: float) -> Array:
-        return inverse_diagonal - self._shares / (self._lifted_eigenvalue + alpha)
+        return inverse_diagonal - self._proportions / (self._lifted_eigenvalue + alpha)
 
     def _loo(self, solved: Array, diagonal: Array) -> Array:
         # Where the other rows weigh nothing there is nothing to predict from, and so zero.
-        informed = ((diagonal > 0) & (self._shares < 1))[:, None]
+        informed = ((diagonal > 0) & (self._proportions < 1))[:, None]
         scales = (self._roots * diagonal)[:, None]
         return self._Y - np.divide(solved, scales, out=self._Y.copy(), where=informed)
 
-    def _solution(self, solved: Array, loo: Array) -> Solution:
+    def _fit(self, alpha: float, solved: Array, loo: Array) -> RidgeFit:
         coefficients = self._roots[:, None] * solved
         # They sum to zero with an intercept, and rounding there would meet the kernel's mean.
-        coefficients -= self._shares[:, None] * coefficients.sum(axis=0)
-        return Solution(coefficients, self._mean - self._row_means @ coefficients, loo)
+        coefficients -= self._proportions[:, None] * coefficients.sum(axis=0)
+        return RidgeFit(alpha, coefficients, self._mean - self._row_means @ coefficients, loo)

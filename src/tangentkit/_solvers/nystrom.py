@@ -10,18 +10,97 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import blas, eigh, lapack
 
-from tangentkit._base.arrays import Array
+from tangentkit._base.arrays import Array, spans
 from tangentkit._base.blas import safe_threads
+from tangentkit._base.progress import estimated_task
+from tangentkit._base.samples import AnySamples
+from tangentkit._base.validation import as_count
 from tangentkit._kernels.kernel import Kernel
+from tangentkit._linalg.ridge_path import RidgeFit
 from tangentkit._linalg.rounding import DOUBLE
+from tangentkit._solvers.budget import require_budget, usable_bytes
+from tangentkit._solvers.ridges import least_error, ridges
+from tangentkit._solvers.rows import Rows, drawn
+from tangentkit._solvers.solver import Options, Outcome, Regression, Solution, Solver
+from tangentkit._solvers.stream import StreamedRows
 
 # For each pair of centres: L⁻¹, the sum of products, and LAPACK's workspace of twice that.
-NYSTROM_ENTRY_BYTES = 32
-# A centre that the others explain to within this share of its variance adds only rounding.
+_ENTRY_BYTES = 32
+# A centre that the others explain to within this fraction of its variance adds only rounding.
 _REDUNDANT = 1e-11
 # Applying L⁻¹ once to the sum, and not to every block, halves the work but squares the condition
-# number. That is safe if every centre has this share of its variance to itself.
+# number. That is safe if every centre has this fraction of its variance to itself.
 _WELL_APART = 1e-2
+MAX_SCORED_ROWS = 5000
+MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 64, 4096
+
+
+@dataclass(frozen=True)
+class Nystrom(Solver):
+    """Approximate the kernel through some of the rows, in time linear in the number of rows.
+
+    Parameters
+    ----------
+    centres : int
+        How many distinct rows to draw. More are more accurate, and the time grows as their square.
+    """
+
+    centres: int = 2000
+
+    _method = "nystrom"
+
+    def __post_init__(self) -> None:
+        as_count(self.centres, "centres")
+
+    def _draw_centres(self, rows: StreamedRows, options: Options) -> Rows:
+        """Draw without replacement, with chances in proportion to the weights."""
+        waits = np.random.default_rng(options.seed).exponential(size=len(rows)) / rows.weights
+        return rows.take(np.sort(np.argpartition(waits, self.centres)[: self.centres]))
+
+    def _block_rows(self, rows: StreamedRows, options: Options) -> int:
+        """Return how many rows to read at once, or refuse a budget that is too small."""
+        m, row_bytes = self.centres, rows.stream.row_bytes
+        # The centres as given, as features and prepared; and a block of the kernel with its scores.
+        fixed_bytes = m * (_ENTRY_BYTES * m + 4 * row_bytes)
+        block_row_bytes = 32 * m + 6 * row_bytes
+        needed = fixed_bytes + MIN_BLOCK_ROWS * block_row_bytes
+        fewer = "use fewer centres, as in tk.Nystrom(centres=500)"
+        require_budget(needed, f"A fit on {m:,} centres", options.max_bytes, fewer)
+        room = (usable_bytes(options.max_bytes) - fixed_bytes) // block_row_bytes
+        return int(np.clip(room, MIN_BLOCK_ROWS, MAX_BLOCK_ROWS))
+
+    def _solve(
+        self, regressions: list[Regression], rows: StreamedRows, options: Options
+    ) -> Solution:
+        """Stream every row past the centres, and choose any missing ridge on a sample of them."""
+        block_rows, centres = self._block_rows(rows, options), self._draw_centres(rows, options)
+        Y, weights = rows.given_Y, rows.given_weights
+        scored = drawn(len(rows), MAX_SCORED_ROWS, last=True)
+        # Averaging differences keeps a constant target exact.
+        mean = Y[0] + weights @ (Y - Y[0]) / weights.sum() if options.centre else None
+
+        def solve(regression: Regression) -> RidgeFit:
+            kernel, features = regression.kernel, regression.features
+            known = features(centres.X)
+            ridge = NystromRidge(kernel, known, Y.shape[1], mean)
+            with estimated_task("Fitting on the centres", len(Y)) as advance:
+                for at, block in rows.stream.blocks(options.max_bytes, block_rows):
+                    ridge.add(features(block), Y[at], weights[at])
+                    advance(len(block))
+            path, alphas = ridge.path(), np.array([regression.alpha])
+            if regression.alpha is None:
+                alphas = ridges(centres.weights * kernel.diag(known))
+            parts = []
+            for span in spans(len(scored), block_rows):
+                some = rows.take(scored[span])
+                parts.append(path.loo(ridge.block(features(some.X)), some.Y, some.weights, alphas))
+            loo = np.concatenate(parts, axis=1)
+            best = least_error(loo, rows.Y[scored], rows.weights[scored], options)[0]
+            coefficients = np.zeros((self.centres, Y.shape[1]))
+            coefficients[ridge.used], intercept = path.solve(alphas[best])
+            return RidgeFit(float(alphas[best]), coefficients, intercept, loo[best].copy())
+
+        return Solution(Outcome("nystrom"), centres.X, list(map(solve, regressions)), scored)
 
 
 @dataclass(frozen=True)
@@ -48,9 +127,9 @@ class NystromPath:
         leverages = weights * ((np.square(scores) @ inverses).T + self.intercept_leverage)
         # A row that alone decides its own fit leaves nothing to predict it from but the mean.
         informed = (leverages < 1 - 1e-9)[:, :, None]
-        gaps = np.broadcast_to(Y - self.mean_target, fitted.shape)
+        centred = np.broadcast_to(Y - self.mean_target, fitted.shape)
         return Y - np.divide(
-            gaps - fitted, 1 - leverages[:, :, None], out=gaps.copy(), where=informed
+            centred - fitted, 1 - leverages[:, :, None], out=centred.copy(), where=informed
         )
 
 
@@ -60,7 +139,9 @@ class NystromRidge:
     `used` numbers the centres that are not redundant. `mean_target` is None for no intercept.
     """
 
-    def __init__(self, kernel: Kernel, centres: Array, k: int, mean_target: Array | None) -> None:
+    def __init__(
+        self, kernel: Kernel, centres: AnySamples, k: int, mean_target: Array | None
+    ) -> None:
         matrix = kernel(centres)
         self._centre = mean_target is not None
         self._mean_target = np.zeros(k) if mean_target is None else mean_target
@@ -75,10 +156,10 @@ class NystromRidge:
         self._products = np.zeros((rank, rank), order="F")
         self._with_targets, self._sums, self._total = np.zeros((rank, k)), np.zeros(rank), 0.0
 
-    def block(self, X: Array) -> Array:
+    def block(self, X: AnySamples) -> Array:
         return self._kernel(X, self._centres)
 
-    def add(self, X: Array, Y: Array, weights: Array) -> None:
+    def add(self, X: AnySamples, Y: Array, weights: Array) -> None:
         block, roots = self.block(X), np.sqrt(weights)
         if self._centre:
             block -= self._shift

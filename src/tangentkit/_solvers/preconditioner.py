@@ -13,29 +13,30 @@ from scipy.linalg import get_blas_funcs, lapack, lu_factor, lu_solve
 
 from tangentkit._base.arrays import Array, column_units, spans
 from tangentkit._base.blas import serial_blas
+from tangentkit._base.samples import AnySamples
 from tangentkit._base.threads import parallel_map
+from tangentkit._kernels.backend import Backend
 from tangentkit._kernels.kernel import Kernel
-from tangentkit._solvers.backend import Backend
 
 # A rank of this many times √n balances the set-up against the iterations that it saves.
-_RANK_PER_ROOT, _LARGEST_RANK = 10, 4000
-# The chosen rows have nothing left of their diagonal, but do best with this share of the mean.
-_LEAST_SHARE = 1 / 3
-# Woodbury's identity cancels digits, so D is held above this share of the trace.
+_RANK_PER_ROOT, MAX_RANK = 10, 4000
+# The chosen rows have nothing left of their diagonal, but do best with this fraction of the mean.
+MIN_REMAINDER = 1 / 3
+# Woodbury's identity cancels digits, so D is held above this fraction of the trace.
 _FLOORS = {4: 5e-7, 8: 1e-11}
-_FLOAT32, _LEAST_NARROW_RANK = np.dtype(np.float32), 500
+_FLOAT32, MIN_FLOAT32_RANK = np.dtype(np.float32), 500
 # Rank × rank float64 arrays held at once; a block of rows is never taller than the rank.
 _SQUARES = 4
 # Applying the factor is split into this many jobs, unless they would have fewer entries than this.
 _JOBS, _JOB_ENTRIES = 16, 2**20
 
 
-def preconditioner_bytes(X: Array, rank: int, dtype: np.dtype[Any]) -> int:
+def preconditioner_bytes(X: AnySamples, rank: int, dtype: np.dtype[Any]) -> int:
     return rank * (len(X) * dtype.itemsize + _SQUARES * 8 * rank + X[:1].nbytes)
 
 
-def affordable_rank(X: Array, dtype: np.dtype[Any], max_bytes: float) -> int:
-    rank = min(len(X), _RANK_PER_ROOT * math.isqrt(len(X)), _LARGEST_RANK)
+def affordable_rank(X: AnySamples, dtype: np.dtype[Any], max_bytes: float) -> int:
+    rank = min(len(X), _RANK_PER_ROOT * math.isqrt(len(X)), MAX_RANK)
     while rank and preconditioner_bytes(X, rank, dtype) > max_bytes:
         rank = rank * 15 // 16
     return rank
@@ -84,7 +85,7 @@ class Preconditioner:
 def nystrom(
     backend: Backend,
     kernel: Kernel,
-    X: Array,
+    X: AnySamples,
     weights: Array,
     alpha: float,
     *,
@@ -100,7 +101,7 @@ def nystrom(
     chosen = _draw(masses, rank, seed)
     # Float32 is twice as quick, and as good unless it loses columns or has to raise D.
     sizes = np.concatenate([masses[masses > 0], diagonal[diagonal > 0]])
-    may_narrow = len(chosen) >= _LEAST_NARROW_RANK and np.abs(np.log10(sizes)).max() < 15
+    may_narrow = len(chosen) >= MIN_FLOAT32_RANK and np.abs(np.log10(sizes)).max() < 15
     for trial in dict.fromkeys([_FLOAT32, dtype] if may_narrow else [dtype]):
         factor = np.empty((len(X), 0), trial)
         if len(chosen):
@@ -108,7 +109,7 @@ def nystrom(
             factor = _whiten(backend.columns(kernel, X, chosen, trial, room), chosen, diagonal)
         explained = np.einsum("ij,ij->i", factor, factor, dtype=np.float64)
         left = np.maximum(diagonal - explained, 0)
-        least = _LEAST_SHARE * left.sum() / (diagonal.sum() or 1.0) * diagonal
+        least = MIN_REMAINDER * left.sum() / (diagonal.sum() or 1.0) * diagonal
         shift = alpha + weights * np.maximum(left, least)
         if centre:
             factor -= (weights / weights.sum()).astype(trial) @ factor

@@ -13,8 +13,8 @@ from tangentkit._data.encoding.categories import MOST_CATEGORIES, Categories
 from tangentkit._data.schema import Schema
 from tangentkit._estimators.base import NTKEstimator
 from tangentkit._estimators.calibration import Calibration
-from tangentkit._estimators.core.state import require
 from tangentkit._estimators.preprocessing import Table
+from tangentkit._estimators.state import require
 
 # Far beyond any that is fitted, and short of where a logit overflows.
 _STEEPEST_SLOPE = 1e100

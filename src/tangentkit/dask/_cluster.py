@@ -16,8 +16,8 @@ from tangentkit.dask._worker import Parcel, answer
 # A function and its arguments.
 Call: TypeAlias = tuple[Any, ...]
 
-# In seconds: how long the scheduler may take to answer, and how often to look for lost workers.
-_ANSWER, _LOOK = 5.0, 0.5
+# How long the scheduler may take to answer, and how often to look for lost workers.
+_ANSWER_SECONDS, _POLL_SECONDS = 5.0, 0.5
 # Larger arguments go straight to the worker, since the scheduler would keep a copy of them.
 _INLINE_BYTES = 2**20
 _LOSSES = (OSError, CancelledError, KilledWorker)
@@ -34,7 +34,7 @@ def connected(client: Client | str) -> Iterator[Client]:
         yield client
         return
     try:
-        own = Client(client, timeout=_ANSWER, set_as_default=False)
+        own = Client(client, timeout=_ANSWER_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, AssertionError) as error:
         raise ClusterError(
             f"Cannot reach a Dask scheduler at {client!r} ({error}). Give the address that "
@@ -44,7 +44,7 @@ def connected(client: Client | str) -> Iterator[Client]:
         yield own
     finally:
         with suppress(*_LOSSES):
-            own.close(timeout=_ANSWER)
+            own.close(timeout=_ANSWER_SECONDS)
 
 
 @contextmanager
@@ -74,7 +74,9 @@ class Cluster:
         scheduler = self._client.scheduler
         if scheduler is not None and self._client.status == "running":
             with suppress(*_LOSSES):
-                return sorted(self._client.sync(scheduler.ncores, callback_timeout=6 * _ANSWER))
+                return sorted(
+                    self._client.sync(scheduler.ncores, callback_timeout=6 * _ANSWER_SECONDS)
+                )
         raise ClusterError(
             "The Dask client is closed, or its scheduler no longer answers. Check that the "
             "scheduler is running, and connect again."
@@ -88,13 +90,13 @@ class Cluster:
                     f"The Dask scheduler has had no workers for {self._patience:g} seconds. Start "
                     "some with `dask worker ADDRESS`."
                 )
-            time.sleep(_LOOK / 5)
+            time.sleep(_POLL_SECONDS / 5)
         return workers
 
     def send(self, worker: str, value: Any) -> Future[Any] | None:
         """Put a parcel of `value` in the worker's memory. Return None if the worker is lost."""
         try:
-            return self._client.scatter(Parcel(value), [worker], hash=False, timeout=_LOOK)
+            return self._client.scatter(Parcel(value), [worker], hash=False, timeout=_POLL_SECONDS)
         except _LOSSES as error:
             self.last_loss = repr(error)
             return None
@@ -117,7 +119,7 @@ class Cluster:
                         )
             while running:
                 with suppress(*_LOSSES), self._client.as_current():
-                    wait(list(running.values()), _LOOK, return_when="FIRST_COMPLETED")
+                    wait(list(running.values()), _POLL_SECONDS, return_when="FIRST_COMPLETED")
                 finished = [worker for worker, future in running.items() if future.done()]
                 for worker in finished:
                     results.update(self._collect(worker, running.pop(worker)))
@@ -136,7 +138,7 @@ class Cluster:
 
         try:
             # The limit counts only if the worker dies first, when Dask would wait for it for ever.
-            reply = self._client.sync(fetch, callback_timeout=12 * _ANSWER)
+            reply = self._client.sync(fetch, callback_timeout=12 * _ANSWER_SECONDS)
         except _LOSSES as error:
             self.last_loss = repr(error)
             return {}

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from tangentkit._base.arrays import Array, spans
+from tangentkit._base.samples import AnySamples, row_size
 from tangentkit._kernels.kernel import Kernel
-from tangentkit._kernels.tiles import prepared_row_bytes
+from tangentkit._kernels.tiles import prepared_row_bytes, scratch_bytes
 from tangentkit.dask._worker import Blocks, Panel
 
 # A panel spans several tiles, which then share the cost of preparing its rows.
-_TILES_ACROSS, _LARGEST_SIDE = 4, 2048
-_SMALLEST_SIDE = 16
+_TILES_ACROSS, MAX_SIDE = 4, 2048
+MIN_SIDE = 16
 _PANELS_PER_THREAD = 8
 
 
@@ -25,22 +26,22 @@ class Layout:
     def __init__(
         self,
         kernel: Kernel,
-        X: Array,
-        Z: Array | None,
+        X: AnySamples,
+        Z: AnySamples | None,
         dtype: np.dtype[Any],
         threads: int,
         thread_bytes: float,
     ) -> None:
         self.symmetric, self.shape = Z is None, (len(X), len(X if Z is None else Z))
-        side = min(_TILES_ACROSS * kernel._tiling(X).max_rows, _LARGEST_SIDE)
+        tiling = kernel._tiling(X)
+        side = min(_TILES_ACROSS * tiling.max_rows, MAX_SIDE)
         even = math.isqrt(math.prod(self.shape) // (2 * _PANELS_PER_THREAD * threads))
-        side = min(side, max(even, _SMALLEST_SIDE))
-        row_bytes = max(prepared_row_bytes(kernel, X, dtype), 8 * X[:1].size)
+        side = min(side, max(even, MIN_SIDE))
+        row_bytes = max(prepared_row_bytes(kernel, X, dtype), 8 * row_size(X))
         while True:
-            # A panel, its tiles and a copy to send, and both blocks of rows, each with a copy.
-            self.scratch_bytes = 3 * dtype.itemsize * side**2 + 4 * side * row_bytes
-            self.scratch_bytes += kernel._tiling(X).working_bytes
-            if self.scratch_bytes <= thread_bytes or side <= _SMALLEST_SIDE:
+            # Each entry is held in the panel, in its tiles and in a copy to send.
+            self.scratch_bytes = scratch_bytes(side, 3 * dtype.itemsize, row_bytes, tiling)
+            if self.scratch_bytes <= thread_bytes or side <= MIN_SIDE:
                 break
             side //= 2
 

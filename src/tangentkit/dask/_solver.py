@@ -14,11 +14,16 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.memory import require_memory
+from tangentkit._base.samples import AnySamples
 from tangentkit._base.validation import as_choice, as_count, as_float_dtype, as_positive, shown
-from tangentkit._estimators.solvers import Solver, unpickle_solver
-from tangentkit._kernels.kernel import Kernel, filled_by
+from tangentkit._estimators.solvers import as_solver, unpickle_solver
+from tangentkit._kernels.backend import Backend
+from tangentkit._kernels.kernel import Kernel
 from tangentkit._kernels.store import Folder, TileStore, as_folder
-from tangentkit._solvers.backend import Backend
+from tangentkit._linalg.conjugate_gradients import MAX_ITERATIONS
+from tangentkit._solvers.exact import Exact
+from tangentkit._solvers.rows import Rows
+from tangentkit._solvers.solver import Options, Regression, Solution, Solver
 from tangentkit.dask._cluster import Cluster, connected
 from tangentkit.dask._matrix import SpreadMatrix
 
@@ -85,10 +90,8 @@ class Distributed(Solver):
         self, kernel: Kernel, X: ArrayLike, Z: ArrayLike | None = None, dtype: DTypeLike = "float64"
     ) -> Array:
         """Return `kernel(X, Z, dtype)`, worked out by the workers."""
-        left, right, precision = _read(kernel, X, Z, dtype)
-        return self._gram(
-            kernel, left, right, precision, self._tiles(kernel, left, right, precision)
-        )
+        backend, read = self._backend(), _read(kernel, X, Z, dtype)
+        return backend.assemble(kernel, *read, backend.tile_store(kernel, *read))
 
     def operator(
         self,
@@ -104,48 +107,12 @@ class Distributed(Solver):
         `max_bytes` is each worker's budget. Their memory is freed by `close()`, by leaving a `with`
         block, or when the operator is dropped. Leave `X` and `Z` unchanged until then.
         """
-        left, right, precision = _read(kernel, X, Z, dtype)
-        solver = self if max_bytes is None else replace(self, max_bytes=max_bytes)
-        store = self._tiles(kernel, left, right, precision)
+        read = _read(kernel, X, Z, dtype)
+        backend = (self if max_bytes is None else replace(self, max_bytes=max_bytes))._backend()
         with ExitStack() as stack:
-            matrix = solver._spread(stack, kernel, left, right, precision, store)
+            matrix = backend.spread(stack, kernel, *read, backend.tile_store(kernel, *read))
             weakref.finalize(matrix, stack.pop_all().close)
         return matrix
-
-    def _tiles(
-        self, kernel: Kernel, X: Array, Z: Array | None, dtype: np.dtype[Any]
-    ) -> TileStore | None:
-        return None if self.store is None else TileStore(self.store, kernel, X, Z, dtype)
-
-    def _spread(
-        self,
-        stack: ExitStack,
-        kernel: Kernel,
-        X: Array,
-        Z: Array | None,
-        dtype: np.dtype[Any],
-        store: TileStore | None,
-    ) -> SpreadMatrix:
-        """The connection lasts as long as `stack`."""
-        cluster = Cluster(stack.enter_context(connected(self.client)), self.patience)
-        return SpreadMatrix(cluster, kernel, X, Z, dtype, self.max_bytes, store)
-
-    def _gram(
-        self,
-        kernel: Kernel,
-        X: Array,
-        Z: Array | None,
-        dtype: np.dtype[Any],
-        store: TileStore | None,
-    ) -> Array:
-        n, m = len(X), len(X if Z is None else Z)
-        require_memory(
-            n * m * dtype.itemsize,
-            f"A {n:,} × {m:,} {dtype} kernel matrix",
-            "Use Distributed.operator, which leaves it on the workers.",
-        )
-        with ExitStack() as stack, self._spread(stack, kernel, X, Z, dtype, store) as matrix:
-            return matrix._assemble()
 
     @contextmanager
     def _in_use(self) -> Iterator[Self]:
@@ -153,43 +120,81 @@ class Distributed(Solver):
         with connected(self.client) as client:
             Cluster(client, self.patience).wait_for_workers()
             solver = replace(self, client=client)
-            with filled_by(solver._gram):
+            with solver._backend().as_default():
                 yield solver
 
-    def _backend(self) -> Backend:
-        return _ClusterBackend(self)
+    def _backend(self) -> ClusterBackend:
+        return ClusterBackend(self.client, self.patience, self.max_bytes, self.store)
+
+    def _prepare(self, regressions: list[Regression], rows: Rows, options: Options) -> Rows:
+        return self._local()._prepare(regressions, rows, options)
+
+    def _solve(self, regressions: list[Regression], rows: Rows, options: Options) -> Solution:
+        return self._local()._solve(regressions, rows, options)
+
+    def _local(self) -> Solver:
+        """Return the solver that runs in this process, on blocks that the workers form."""
+        if self.method == "exact":
+            return Exact()
+        return as_solver(self.method, max_iterations=self.max_iterations or MAX_ITERATIONS)
 
 
-class _ClusterBackend(Backend):
-    def __init__(self, solver: Distributed) -> None:
-        super().__init__(solver.store)
-        self._solver = solver
+class ClusterBackend(Backend):
+    """Forms blocks on the workers. They have a budget of their own, and not this process's."""
 
-    def matrix(self, kernel: Kernel, X: Array, dtype: np.dtype[Any]) -> Array:
-        rows, _, dtype = _read(kernel, X, None, dtype)
-        return self._solver._gram(
-            kernel, rows, None, dtype, self.tile_store(kernel, X, None, dtype)
-        )
+    def __init__(
+        self,
+        client: Client | str,
+        patience: float,
+        worker_bytes: float | None,
+        store: Folder | None,
+    ) -> None:
+        super().__init__(store)
+        self._client, self._patience, self._worker_bytes = client, patience, worker_bytes
 
-    def _block(
-        self, kernel: Kernel, X: Array, Z: Array, dtype: np.dtype[Any], max_bytes: float
+    def assemble(
+        self,
+        kernel: Any,
+        X: AnySamples,
+        Z: AnySamples | None,
+        dtype: np.dtype[Any],
+        store: TileStore | None,
+        max_bytes: float | None = None,
     ) -> Array:
-        return self._solver._gram(kernel, X, Z, dtype, self.tile_store(kernel, X, Z, dtype))
+        n, m = len(X), len(X if Z is None else Z)
+        require_memory(
+            n * m * dtype.itemsize,
+            f"A {n:,} × {m:,} {dtype} kernel matrix",
+            "Use Distributed.operator, which leaves it on the workers.",
+        )
+        with ExitStack() as stack, self.spread(stack, kernel, X, Z, dtype, store) as matrix:
+            return matrix._assemble()
 
     @contextmanager
     def operator(
-        self, kernel: Kernel, X: Array, dtype: np.dtype[Any], max_bytes: float, columns: int
+        self, kernel: Any, X: AnySamples, dtype: np.dtype[Any], max_bytes: float, columns: int
     ) -> Iterator[SpreadMatrix]:
-        # `max_bytes` is this process's budget, and the workers have their own.
-        rows, _, dtype = _read(kernel, X, None, dtype)
         store = self.tile_store(kernel, X, None, dtype)
-        with ExitStack() as stack:
-            yield stack.enter_context(self._solver._spread(stack, kernel, rows, None, dtype, store))
+        with ExitStack() as stack, self.spread(stack, kernel, X, None, dtype, store) as matrix:
+            yield matrix
+
+    def spread(
+        self,
+        stack: ExitStack,
+        kernel: Kernel,
+        X: AnySamples,
+        Z: AnySamples | None,
+        dtype: np.dtype[Any],
+        store: TileStore | None,
+    ) -> SpreadMatrix:
+        """The connection lasts as long as `stack`."""
+        cluster = Cluster(stack.enter_context(connected(self._client)), self._patience)
+        return SpreadMatrix(cluster, kernel, X, Z, dtype, self._worker_bytes, store)
 
 
 def _read(
     kernel: Kernel, X: ArrayLike, Z: ArrayLike | None, dtype: DTypeLike
-) -> tuple[Array, Array | None, np.dtype[Any]]:
+) -> tuple[AnySamples, AnySamples | None, np.dtype[Any]]:
     if not isinstance(kernel, Kernel):
         raise TypeError(f"kernel must be a Kernel, such as model.ntk(), but is {shown(kernel)}.")
     return *kernel._pair(X, Z), as_float_dtype(dtype)

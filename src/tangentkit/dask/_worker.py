@@ -16,6 +16,7 @@ import tangentkit
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.errors import collected_warnings
 from tangentkit._base.memory import free_bytes
+from tangentkit._base.samples import AnySamples
 from tangentkit._base.threads import thread_pool
 from tangentkit._kernels.fused.products import multiply_both_sides
 from tangentkit._kernels.kernel import Kernel
@@ -74,13 +75,13 @@ def capacity() -> Capacity:
 
 
 @dataclass(eq=False)
-class Share:
+class Shard:
     """Some panels, with the rows that they need. It lives in Dask's memory, so Dask frees it."""
 
     kernel: Kernel
     dtype: np.dtype[Any]
     panels: list[Panel]
-    rows: Blocks
+    rows: dict[int, AnySamples]
     places: dict[int, slice]
     store: TileStore | None
 
@@ -88,7 +89,7 @@ class Share:
         self.kept: dict[Panel, Array] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        # Should Dask spill or move a share, its kept panels stay behind.
+        # Should Dask spill or move a shard, its kept panels stay behind.
         return {**vars(self), "kept": {}}
 
     def size(self, panel: Panel) -> int:
@@ -109,28 +110,28 @@ class Share:
         return entries
 
 
-def fill(order: tuple[int, list[Panel]], share: Share) -> list[Array]:
+def fill(order: tuple[int, list[Panel]], shard: Shard) -> list[Array]:
     threads, panels = order
-    return list(_each(share.entries, panels, threads))
+    return list(_each(shard.entries, panels, threads))
 
 
-def multiply(order: tuple[int, float, Blocks], *shares: Share) -> Blocks:
+def multiply(order: tuple[int, float, Blocks], *shards: Shard) -> Blocks:
     """Multiply each panel, and its transpose, by the blocks of vectors that are given for them."""
     threads, room, vectors = order
     jobs = []
-    for share in shares:
-        for panel in share.panels:
-            room -= share.size(panel)
-            jobs.append((share, panel, room >= 0))
+    for shard in shards:
+        for panel in shard.panels:
+            room -= shard.size(panel)
+            jobs.append((shard, panel, room >= 0))
             if room < 0:  # The room shrinks when a lost worker's rows are taken on.
-                share.kept.pop(panel, None)
+                shard.kept.pop(panel, None)
 
-    def product(job: tuple[Share, Panel, bool]) -> Blocks:
-        share, panel, keep = job
-        if (entries := share.kept.get(panel)) is None:
-            entries = share.entries(panel)
+    def product(job: tuple[Shard, Panel, bool]) -> Blocks:
+        shard, panel, keep = job
+        if (entries := shard.kept.get(panel)) is None:
+            entries = shard.entries(panel)
             if keep:
-                share.kept[panel] = entries
+                shard.kept[panel] = entries
         return _both_ways(entries, panel, vectors)
 
     sums: Blocks = {}

@@ -1,4 +1,4 @@
-"""Checks on the saved form of a blend."""
+"""Checks on the saved form of an estimator."""
 
 from typing import Any, TypeAlias
 

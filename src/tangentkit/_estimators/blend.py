@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tangentkit._base.arrays import Array, spans
+from tangentkit._base.duplicates import row_keys
 from tangentkit._base.errors import InputError
-from tangentkit._base.validation import require_sample_shape
-from tangentkit._estimators.core.budget import usable_bytes
-from tangentkit._estimators.core.recall import Recall
-from tangentkit._estimators.core.state import State, array_entry, entry, require
-from tangentkit._estimators.core.views import View
+from tangentkit._base.samples import AnySamples, Samples, arrays_of, require_alike, row_size
+from tangentkit._estimators.duplicates import RowEffects
+from tangentkit._estimators.state import State, array_entry, entry, require
+from tangentkit._estimators.views import View
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._kernels.tiles import RowOverflowError, prepared_row_bytes
 from tangentkit._models.architecture import Architecture
-from tangentkit._solvers.backend import Backend
+from tangentkit._solvers.budget import usable_bytes
+from tangentkit._solvers.solver import Regression
 
 # Larger blocks of the kernel are no faster.
-_MOST_BLOCK_ROWS, _FEWEST_BLOCK_ROWS = 4096, 16
+MAX_BLOCK_ROWS, MIN_BLOCK_ROWS = 4096, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,14 +42,14 @@ class Candidate:
     def function(self) -> Kernel:
         return self.model.ntk() if self.kernel == "ntk" else self.model.nngp()
 
-    def matrix(self, backend: Backend, X: Array, dtype: DTypeLike) -> Array:
-        return backend.matrix(self.function, self.features(X), np.dtype(dtype))
+    def regression(self, alpha: float | None) -> Regression:
+        return Regression(self.function, alpha, self.features)
 
-    def features(self, X: Array) -> Array:
+    def features(self, X: AnySamples) -> AnySamples:
         if self.view is not None:
             return self.view(X)
         # A table may have no usable column, and then every row is the origin.
-        return X if math.prod(X.shape[1:]) else np.zeros((len(X), 1))
+        return X if row_size(X) else np.zeros((len(X), 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,14 +61,14 @@ class Member(Candidate):
     coefficients: Array = field(repr=False)
     intercept: Array = field(repr=False)
 
-    def predict(self, X: Array, known: Array, budget: float, first_row: int = 0) -> Array:
+    def predict(self, X: AnySamples, known: AnySamples, budget: float, first_row: int = 0) -> Array:
         """Cut the kernel both ways, so that neither side's rows are prepared often."""
         kernel = self.function
         row = kernel._samples(self.features(known[:1]), "X")
-        row_bytes = 8 * row.size + 2 * prepared_row_bytes(kernel, row, np.dtype(np.float64))
+        row_bytes = 8 * row_size(row) + 2 * prepared_row_bytes(kernel, row, np.dtype(np.float64))
         # Half of the budget is for the block and the threads' tiles, and half for the rows.
-        side = min(math.sqrt(budget / 64), budget / (4 * row_bytes), _MOST_BLOCK_ROWS)
-        size = max(int(side), _FEWEST_BLOCK_ROWS)
+        side = min(math.sqrt(budget / 64), budget / (4 * row_bytes), MAX_BLOCK_ROWS)
+        size = max(int(side), MIN_BLOCK_ROWS)
         outputs = np.tile(self.intercept, (len(X), 1))
         for rows in spans(len(X), size):
             features = self.features(X[rows])
@@ -83,7 +85,7 @@ class Member(Candidate):
         return vars(self) | {"view": self.view and self.view.to_state()}
 
     @classmethod
-    def from_state(cls, state: State, X: Array) -> Member:
+    def from_state(cls, state: State, X: AnySamples) -> Member:
         kernel, view = entry(state, "kernel", str), entry(state, "view", dict | None)
         alpha, share = (entry(state, key, int | float) for key in ("alpha", "share"))
         require(kernel in ("ntk", "nngp"), "kernel")
@@ -106,13 +108,13 @@ class Member(Candidate):
 class Blend:
     """The distinct training rows, or Nyström's centres, and the members by falling share."""
 
-    X: Array = field(repr=False)
+    X: AnySamples = field(repr=False)
     members: tuple[Member, ...]
-    recall: Recall | None = field(default=None, repr=False)
+    effects: RowEffects | None = field(default=None, repr=False)
 
-    def predict(self, X: Array, max_bytes: float | None = None, first_row: int = 0) -> Array:
+    def predict(self, X: AnySamples, max_bytes: float | None = None, first_row: int = 0) -> Array:
         """Return (m, k) predictions. Messages number the rows from `first_row`."""
-        require_sample_shape(X, "X", self.X.shape[1:], "the training data")
+        require_alike(X, "X", self.X, "the training data")
         budget = usable_bytes(max_bytes)
         predictions = np.zeros((len(X), len(self.members[0].intercept)))
         for member in self.members:
@@ -123,21 +125,38 @@ class Blend:
                 f"The prediction for row {first_row + np.argmin(finite)} of X overflows. Check "
                 "that row for values far beyond those in training, or scale y down."
             )
-        if self.recall:
-            self.recall.adjust(predictions, X, self.X)
+        if self.effects:
+            self.effects.adjust(predictions, self.locate(X))
         return predictions
 
+    def locate(self, X: Array) -> Array:
+        """Return the place of each encoded row among the distinct training rows, or -1."""
+        keys = row_keys(X.astype(self.X.dtype, copy=False))
+        places = np.minimum(np.searchsorted(self._keys, keys), len(self.X) - 1)
+        return np.where(self._keys[places] == keys, places, -1)
+
+    @cached_property
+    def _keys(self) -> Array:
+        return row_keys(self.X)  # Merging the rows left them in this order.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_keys"}
+
     def to_state(self) -> State:
-        state = {"X": self.X, "members": [member.to_state() for member in self.members]}
-        return state | ({"recall": self.recall.to_state()} if self.recall else {})
+        X = arrays_of(self.X) if isinstance(self.X, Samples) else self.X
+        state = {"X": X, "members": [member.to_state() for member in self.members]}
+        return state | ({"recall": self.effects.to_state()} if self.effects else {})
 
     @classmethod
     def from_state(cls, state: State) -> Blend:
-        X = array_entry(state, "X")
-        require(X.ndim >= 2 and len(X), "X")
+        X = entry(state, "X", np.ndarray | dict)
+        X = Samples(**X) if isinstance(X, dict) else array_entry(state, "X")
+        require(len(X.shape) >= 2 and len(X), "X")
         members = tuple(Member.from_state(part, X) for part in entry(state, "members", list))
         require(len({len(member.intercept) for member in members}) == 1, "members")
         require(math.isclose(sum(member.share for member in members), 1), "shares")
         if "recall" not in state:
             return cls(X, members)
-        return cls(X, members, Recall.from_state(state["recall"], members[0].coefficients.shape))
+        return cls(
+            X, members, RowEffects.from_state(state["recall"], members[0].coefficients.shape)
+        )

@@ -4,7 +4,11 @@ The system is that of `ridge_path`: (S K S + αI) x = S y with S = diag(√weigh
 vectors orthogonal to √weights if there is an intercept.
 """
 
+from __future__ import annotations
+
+import os
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -13,25 +17,106 @@ from scipy.sparse.linalg import LinearOperator
 from tangentkit._base.arrays import Array, column_units
 from tangentkit._base.errors import ConvergenceWarning, count, warn
 from tangentkit._base.progress import task
+from tangentkit._base.samples import AnySamples
+from tangentkit._base.validation import as_count
+from tangentkit._kernels.backend import Backend
+from tangentkit._kernels.fingerprint import fingerprint
 from tangentkit._kernels.kernel import Kernel
-from tangentkit._kernels.operator import OperatorCosts, require_budget
+from tangentkit._kernels.operator import OperatorCosts, require_max_bytes
+from tangentkit._kernels.store import TileStore
 from tangentkit._linalg.conjugate_gradients import VECTORS, Solve
-from tangentkit._solvers.backend import Backend, Checkpoint
+from tangentkit._linalg.ridge_path import RidgeFit
+from tangentkit._solvers.budget import max_square_side, usable_bytes
+from tangentkit._solvers.exact import SINGULAR_ENTRY_BYTES, solve_exactly
 from tangentkit._solvers.preconditioner import (
     Preconditioner,
     affordable_rank,
     nystrom,
     preconditioner_bytes,
 )
+from tangentkit._solvers.rows import Rows, drawn
+from tangentkit._solvers.solver import (
+    Options,
+    Outcome,
+    Regression,
+    Solution,
+    Solver,
+    require_folder_name,
+)
 
-# Of the memory that is free to assign. Even where tiles are short of room, it pays its way.
-_PRECONDITIONER_SHARE = 0.5
+# The preconditioner's part of the spare memory. It saves more than keeping tiles there would.
+_PRECONDITIONER_FRACTION = 0.5
 # Weights, scales and the like, one number a row each.
 _ROW_VECTORS = 16
-# The fit without the held-out rows may stop once its residual is this share of its error on them.
+# The fit without the held-out rows may stop at a residual of this fraction of its error on them.
 _HELD_OUT_SLACK = 0.05
-# With a ridge below this share of the trace, one output's breakdown could spoil the others.
-_LEAST_POOLED_RIDGE = 1e-9
+# With a ridge below this fraction of the trace, one output's breakdown could spoil the others.
+MIN_BLOCK_CG_RIDGE = 1e-9
+# Up to this many rows, leaving out each one is cheap. A costly kernel is then formed twice.
+MAX_LOO_ROWS, MAX_COSTLY_LOO_ROWS = 1000, 100
+MAX_HELD_OUT = 3000
+# A checkpoint waits this many times as long as the last one took to save, so it costs little.
+_CHECKPOINT_INTERVAL = 20
+
+
+@dataclass(frozen=True)
+class ConjugateGradients(Solver):
+    """Iterate to `tol`, keeping the tiles that fit in `max_bytes` and recomputing the rest.
+
+    Parameters
+    ----------
+    max_iterations : int or None
+        Stop there, with a warning if `tol` was not reached.
+    store : path or None
+        A folder that keeps finished tiles and the solver's state, so that an interrupted fit
+        resumes.
+    """
+
+    max_iterations: int | None = None
+    store: str | os.PathLike[str] | None = None
+
+    _method = "cg"
+
+    def __post_init__(self) -> None:
+        if self.max_iterations is not None:
+            as_count(self.max_iterations, "max_iterations")
+        require_folder_name(self.store)
+
+    def _solve(self, regressions: list[Regression], rows: Rows, options: Options) -> Solution:
+        n, fits, residuals, iterations = len(rows), [], [], []
+        few = MAX_COSTLY_LOO_ROWS if options.is_costly else MAX_LOO_ROWS
+        held_out = None
+        if n > min(few, max(max_square_side(SINGULAR_ENTRY_BYTES, options.max_bytes), 1)):
+            held_out = drawn(n, min(max(n // 10, 2), n - 1, MAX_HELD_OUT), last=True)
+        with task("Fitting", len(regressions)) as advance:
+            for regression in regressions:
+                assert regression.alpha is not None
+                budget, X = usable_bytes(options.max_bytes), regression.features(rows.X)
+                found = solve_iteratively(
+                    *(
+                        options.backend,
+                        regression.kernel,
+                        X,
+                        rows.Y,
+                        rows.weights,
+                        regression.alpha,
+                    ),
+                    centre=options.centre,
+                    dtype=options.dtype,
+                    tol=options.tolerance,
+                    max_bytes=budget - min((X is not rows.X) * X.nbytes, budget / 2),
+                    max_iterations=self.max_iterations,
+                    held_out=held_out,
+                    seed=options.seed,
+                )
+                if (loo := found.held_out_predictions) is None:
+                    loo = solve_exactly(regression, rows, options, options.trial_backend).loo
+                fits.append(RidgeFit(regression.alpha, found.coefficients, found.intercept, loo))
+                residuals.append(found.residual)
+                iterations.append(found.iterations)
+                advance(1)
+        outcome = Outcome("cg", float(max(residuals)), int(max(iterations)))
+        return Solution(outcome, rows.X, fits, np.arange(n) if held_out is None else held_out)
 
 
 @dataclass(frozen=True)
@@ -48,7 +133,7 @@ class IterativeSolution:
 def solve_iteratively(
     backend: Backend,
     kernel: Kernel,
-    X: Array,
+    X: AnySamples,
     Y: Array,
     weights: Array,
     alpha: float,
@@ -66,11 +151,12 @@ def solve_iteratively(
     columns = Y.shape[1] * (1 if held_out is None else 2) + centre
     vector_bytes = 8 * len(X) * (VECTORS * columns + _ROW_VECTORS)
     least = vector_bytes + OperatorCosts(kernel, X, len(X), dtype, columns).least_bytes
-    require_budget(max_bytes, least, "the smallest tiles and the solver's vectors")
-    rank = affordable_rank(X, dtype, _PRECONDITIONER_SHARE * (max_bytes - least))
+    require_max_bytes(max_bytes, least, "the smallest tiles and the solver's vectors")
+    rank = affordable_rank(X, dtype, _PRECONDITIONER_FRACTION * (max_bytes - least))
     tile_bytes = max_bytes - vector_bytes - preconditioner_bytes(X, rank, dtype)
 
-    checkpoint = backend.checkpoint(kernel, X, dtype, Y, weights, float(alpha), centre, held_out)
+    store = backend.tile_store(kernel, X, None, dtype)
+    checkpoint = _Checkpoint(store, (Y, weights, float(alpha), centre, held_out))
     saved = checkpoint.load()
     checkpoint.save(saved)  # A store that cannot be written to should say so before the work.
     preconditioner = nystrom(
@@ -81,10 +167,10 @@ def solve_iteratively(
         max_bytes=max_bytes - vector_bytes,
         seed=seed,
     )
-    pooled = dtype == np.float64 and Y.shape[1] > 1
-    pooled = pooled and bool(alpha > _LEAST_POOLED_RIDGE * (weights @ kernel.diag(X)))
+    block_cg = dtype == np.float64 and Y.shape[1] > 1
+    block_cg = block_cg and bool(alpha > MIN_BLOCK_CG_RIDGE * (weights @ kernel.diag(X)))
     fits = [
-        _Fit(Y, weights, alpha, centre, preconditioner, tol, max_iterations, rows, pooled)
+        _System(Y, weights, alpha, centre, preconditioner, tol, max_iterations, rows, block_cg)
         for rows in ([None] if held_out is None else [None, np.unique(held_out)])
     ]
     for fit, solution, steps in zip(
@@ -109,7 +195,7 @@ def solve_iteratively(
     )
 
 
-class _Fit:
+class _System:
     """One system. Held-out rows take no part in it, so their residuals are its errors on them."""
 
     def __init__(
@@ -122,7 +208,7 @@ class _Fit:
         tol: float,
         max_iterations: int | None,
         held_out: Array | None,
-        pooled: bool,
+        block_cg: bool,
     ) -> None:
         self._alpha, self._tol, self._held_out = alpha, tol, held_out
         roots, used = np.sqrt(weights), weights.astype(np.float64)
@@ -130,13 +216,13 @@ class _Fit:
             preconditioner = preconditioner.without(held_out)
             roots[held_out], used[held_out] = roots.mean(), 0
         self.roots = roots[:, None]
-        self.shares = centre * used / (used.sum() or 1.0)
+        self.proportions = centre * used / (used.sum() or 1.0)
         # Averaging differences keeps a constant target exact.
-        first = Y[np.argmax(used)] * self.shares.any()
-        self.mean = first + self.shares @ (Y - first)
+        first = Y[np.argmax(used)] * self.proportions.any()
+        self.mean = first + self.proportions @ (Y - first)
         targets = self.roots * (Y - self.mean)
         self.units = column_units(targets)
-        axis = np.sqrt(self.shares)
+        axis = np.sqrt(self.proportions)
 
         def precondition(vectors: Array) -> Array:
             result = preconditioner(vectors)
@@ -144,12 +230,12 @@ class _Fit:
             return result
 
         self.solve = Solve(
-            targets / self.units, tol, precondition, max_iterations, held_out, pooled=pooled
+            targets / self.units, tol, precondition, max_iterations, held_out, block=block_cg
         )
 
     def receive(self, request: Array, product: Array) -> None:
         """Take K S times the solve's request."""
-        centred = product - np.einsum("i,ij->j", self.shares, product)
+        centred = product - np.einsum("i,ij->j", self.proportions, product)
         self.solve.receive(self.roots * centred + self._alpha * request)
         if self._held_out is not None and len(self._held_out):
             spread = np.sqrt(np.square(self.solve.residual[self._held_out]).mean(axis=0))
@@ -160,15 +246,33 @@ class _Fit:
         return np.asarray(self.units * self.solve.residual[rows] / self.roots[rows])
 
 
-def _iterate(operator: LinearOperator, fits: list[_Fit], checkpoint: Checkpoint) -> Array:
+class _Checkpoint:
+    """A solver's state, under a fingerprint of its whole system. With no store it keeps nothing."""
+
+    def __init__(self, store: TileStore | None, system: tuple[object, ...]) -> None:
+        self._store = store
+        self._name = "" if store is None else fingerprint(*system)
+        self._due = 0.0
+
+    def load(self) -> dict[str, Array]:
+        return (self._store and self._store.load_state(self._name)) or {}
+
+    def save(self, state: dict[str, Any], *, final: bool = False) -> None:
+        start = monotonic()
+        if self._store is not None and (final or start >= self._due):
+            self._store.save_state(self._name, state)
+            self._due = monotonic() + _CHECKPOINT_INTERVAL * (monotonic() - start)
+
+
+def _iterate(operator: LinearOperator, fits: list[_System], checkpoint: _Checkpoint) -> Array:
     """Run the fits on shared products. Return K's weighted row means, for the intercept."""
-    shares = fits[0].shares
-    row_means = None if shares.any() else np.zeros(len(shares))
+    proportions = fits[0].proportions
+    row_means = None if proportions.any() else np.zeros(len(proportions))
     with task("Conjugate gradients") as advance:
         while running := [fit for fit in fits if not fit.solve.done]:
             requests = [fit.solve.request() for fit in running]
             blocks = [fit.roots * request for fit, request in zip(running, requests, strict=True)]
-            vectors = np.hstack(blocks + [shares[:, None]] * (row_means is None))
+            vectors = np.hstack(blocks + [proportions[:, None]] * (row_means is None))
             del blocks
             product, start = operator @ vectors, 0
             if row_means is None:
@@ -183,7 +287,7 @@ def _iterate(operator: LinearOperator, fits: list[_Fit], checkpoint: Checkpoint)
             }
             checkpoint.save(state, final=all(fit.solve.done for fit in fits))
             advance(1)
-    return np.zeros(len(shares)) if row_means is None else row_means
+    return np.zeros(len(proportions)) if row_means is None else row_means
 
 
 def _warn_of_stopping(solve: Solve, residual: float, tol: float, dtype: np.dtype[Any]) -> None:

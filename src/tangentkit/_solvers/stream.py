@@ -11,14 +11,17 @@ from typing import Any
 import numpy as np
 
 from tangentkit._base.arrays import Array, spans
+from tangentkit._base.duplicates import average_copies, row_hashes
 from tangentkit._base.errors import InputError
-from tangentkit._estimators.core.budget import budget_bytes
+from tangentkit._base.samples import AnySamples, flat_rows, row_size
 from tangentkit._kernels.tiles import RowOverflowError
+from tangentkit._solvers.budget import budget_bytes
+from tangentkit._solvers.rows import Rows
 
 _BLOCK_BYTES = 2**25
 # Encoding a table takes a few copies of its block, and most of the budget is for the kernel.
 _BLOCKS_IN_BUDGET = 32
-_FEWEST_ROWS = 64
+MIN_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -26,28 +29,28 @@ class Stream:
     """The rows of an array or data frame that `kept` marks (by default all), transformed."""
 
     source: Any
-    transform: Callable[[Any], Array] = np.asarray
+    transform: Callable[[Any], AnySamples] = lambda rows: rows
     kept: Array | None = None
 
-    def whole(self) -> Array:
+    def whole(self) -> AnySamples:
         """Return all the rows. They may be the user's own array."""
         return self._kept_of(self.transform(self.source), slice(None))
 
-    def take(self, numbers: Array) -> Array:
+    def take(self, numbers: Array) -> AnySamples:
         """Return a copy of some rows, numbered among those kept."""
         if self.kept is not None:
             numbers = np.flatnonzero(self.kept)[numbers]
         return self.transform(self._indexer[numbers])
 
     def blocks(
-        self, max_bytes: float | None, most_rows: float = np.inf
-    ) -> Iterator[tuple[slice, Array]]:
+        self, max_bytes: float | None, max_rows: float = np.inf
+    ) -> Iterator[tuple[slice, AnySamples]]:
         """Yield each block's place among the kept rows, and its rows."""
         size, done = len(self.source), 0
-        if size > _FEWEST_ROWS:
+        if size > MIN_ROWS:
             room = min(_BLOCK_BYTES, budget_bytes(max_bytes) / _BLOCKS_IN_BUDGET)
-            size = max(int(room / self.row_bytes), _FEWEST_ROWS)
-        for span in spans(len(self.source), int(min(size, most_rows))):
+            size = max(int(room / self.row_bytes), MIN_ROWS)
+        for span in spans(len(self.source), int(min(size, max_rows))):
             if len(block := self._kept_of(self._read(span), span)):
                 yield slice(done, done := done + len(block)), block
 
@@ -57,9 +60,9 @@ class Stream:
         try:
             yield
         except RowOverflowError as error:
-            sample = error.sample.ravel()
+            sample = flat_rows(error.sample)[0]
             for at, block in replace(self, kept=None).blocks(max_bytes):
-                rows = block.reshape(len(block), -1)
+                rows = flat_rows(block)
                 if rows.shape[1] == len(sample) and (same := (rows == sample).all(axis=1)).any():
                     raise error.at(at.start + int(np.argmax(same))) from None
             raise error.at(None) from None
@@ -67,13 +70,13 @@ class Stream:
     @cached_property
     def row_bytes(self) -> int:
         """The size of a transformed row in float64."""
-        return 8 * max(self._read(slice(0, 1)).size, 1)
+        return 8 * max(row_size(self._read(slice(0, 1))), 1)
 
     @property
     def _indexer(self) -> Any:
         return getattr(self.source, "iloc", self.source)
 
-    def _read(self, span: slice) -> Array:
+    def _read(self, span: slice) -> AnySamples:
         try:
             return self.transform(self._indexer[span])
         except (InputError, TypeError) as error:
@@ -81,5 +84,33 @@ class Stream:
                 raise
             raise type(error)(f"Counting from row {span.start:,} of X: {error}") from None
 
-    def _kept_of(self, rows: Array, span: slice) -> Array:
+    def _kept_of(self, rows: AnySamples, span: slice) -> AnySamples:
         return rows if self.kept is None or self.kept[span].all() else rows[self.kept[span]]
+
+
+@dataclass(frozen=True)
+class StreamedRows:
+    """Like `Rows`, but the samples stay in their stream. They are in their hashes' order.
+
+    `first` finds each distinct row in the stream, and `places` each of the stream's rows here.
+    """
+
+    stream: Stream
+    first: Array
+    places: Array
+    Y: Array
+    weights: Array
+    given_Y: Array
+    given_weights: Array
+
+    @classmethod
+    def of(cls, stream: Stream, Y: Array, weights: Array, max_bytes: float | None) -> StreamedRows:
+        hashes = np.concatenate([row_hashes(block) for _, block in stream.blocks(max_bytes)])
+        _, first, places = np.unique(hashes, return_index=True, return_inverse=True)
+        return cls(stream, first, places, *average_copies(Y, weights, first, places), Y, weights)
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def take(self, kept: Array) -> Rows:
+        return Rows(self.stream.take(self.first[kept]), self.Y[kept], self.weights[kept])

@@ -15,7 +15,7 @@ def usable_bytes(max_bytes: float | None) -> float:
     return min(budget_bytes(max_bytes), 0.95 * free_bytes())
 
 
-def most_rows(entry_bytes: int, max_bytes: float | None) -> int:
+def max_square_side(entry_bytes: int, max_bytes: float | None) -> int:
     """Return the side of the largest square matrix that fits."""
     return math.isqrt(int(usable_bytes(max_bytes)) // entry_bytes)
 

@@ -1,1 +1,0 @@
-"""The numerical core of the estimators: choosing kernels, solving them and blending them."""
