@@ -6,6 +6,7 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import GridSearchCV
 
 import tangentkit as tk
+from tangentkit._kernels.tiles import Tiles
 from tangentkit.layers import Dense, Erf, Residual
 
 DIGITS = load_digits()
@@ -33,10 +34,8 @@ def test_a_grid_search_varies_the_convolutions():
 
 
 def test_a_costly_kernel_is_formed_once(monkeypatch):
-    sizes, form = [], tk.Kernel.__call__
-    monkeypatch.setattr(
-        tk.Kernel, "__call__", lambda self, X, **kw: sizes.append(len(X)) or form(self, X, **kw)
-    )
+    sizes, form = [], Tiles.assemble
+    monkeypatch.setattr(Tiles, "assemble", lambda self: sizes.append(self.shape[0]) or form(self))
     tk.NTKClassifier(tk.ConvNet()).fit(IMAGES, LABELS)
     tk.compare([tk.ConvNet()], IMAGES, LABELS)
     assert sizes == [60, 60]

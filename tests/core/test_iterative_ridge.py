@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_limits
 
 import tangentkit as tk
+from tangentkit._kernels.backend import Backend
 from tangentkit._kernels.fused.relu import ReluKernel
 from tangentkit._kernels.operator import KernelOperator
 from tangentkit._linalg.conjugate_gradients import conjugate_gradients
-from tangentkit._kernels.backend import Backend
 from tangentkit._solvers.cg import solve_iteratively
 
 KERNEL = tk.MLP(hidden_layers=2).ntk()

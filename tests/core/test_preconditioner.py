@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import tangentkit as tk
-from tangentkit._linalg.conjugate_gradients import conjugate_gradients
 from tangentkit._kernels.backend import Backend
+from tangentkit._linalg.conjugate_gradients import conjugate_gradients
 from tangentkit._solvers.preconditioner import nystrom
 
 

@@ -9,9 +9,9 @@ from sklearn.base import clone
 from sklearn.datasets import load_wine
 
 import tangentkit as tk
+from tangentkit._base.duplicates import row_keys
 from tangentkit._solvers import auto, budget
 from tangentkit._solvers.rows import merge_identical
-from tangentkit._base.duplicates import row_keys
 
 MODEL = tk.MLP(bias_std=0.5)
 rng = np.random.default_rng(0)

@@ -129,3 +129,10 @@ def test_a_given_model_learns_from_a_few_distinct_rows():
     x = np.arange(200)[:, None] % 2
     regressor = tk.NTKRegressor(tk.MLP()).fit(x, 5.0 * x[:, 0])
     assert regressor.predict([[0], [1]]) == pytest.approx([0, 5], abs=0.2)
+
+
+@pytest.mark.parametrize("size", [1e-6, 1e-12])
+def test_calibration_recovers_the_odds_from_tiny_scores(size):
+    scores = size * np.array([[1.0, -1.0], [1.0, -1.0]])
+    fitted = Calibration.fit(scores, np.array([0, 1]), np.array([8e6, 2e6]), n_distinct=10**8)
+    np.testing.assert_allclose(fitted.probabilities(scores[:1]), [[0.8, 0.2]], atol=1e-3)

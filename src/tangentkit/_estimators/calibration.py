@@ -10,10 +10,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import Bounds, minimize
 from scipy.special import log_softmax, softmax
 
-from tangentkit._base.arrays import Array
+from tangentkit._base.arrays import Array, column_units
 from tangentkit._estimators.state import State, require, shaped_entry
 
 # Scores within about this much of zero are noise.
@@ -67,6 +67,11 @@ def _features(scores: Array) -> Array:
 
 
 def _fit_slopes(features: Array, targets: Array, weights: Array) -> Array:
+    # A large ridge leaves the scores tiny, so each slope is sought in its feature's own unit.
+    features = features - features[:, :1]
+    units = column_units(features.reshape(-1, 2))
+    features /= units
+
     def loss_and_gradient(slopes: Array) -> tuple[float, Array]:
         logs = log_softmax(features @ slopes, axis=1)
         residuals = weights[:, None] * (np.exp(logs) - targets)
@@ -75,10 +80,10 @@ def _fit_slopes(features: Array, targets: Array, weights: Array) -> Array:
     # The loss is convex. It is followed down to rounding, so that the rows' order does not show.
     found = minimize(
         loss_and_gradient,
-        np.full(2, MIN_SLOPE),
+        MIN_SLOPE * units,
         jac=True,
         method="L-BFGS-B",
-        bounds=[(MIN_SLOPE, None)] * 2,
+        bounds=Bounds(MIN_SLOPE * units),
         options={"ftol": 0, "gtol": 1e-13},
     )
-    return np.asarray(found.x)
+    return np.asarray(found.x / units)

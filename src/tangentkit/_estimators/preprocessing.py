@@ -42,7 +42,7 @@ class AsGiven:
                 raise InputError(f"X lacks {listing(map(repr, absent))}, used in training.")
             X = X[self.names]
         try:
-            samples = X if isinstance(X, Samples) else as_samples(X, "X")
+            samples: AnySamples = X if isinstance(X, Samples) else as_samples(X, "X")
         except TypeError as error:
             raise TypeError(
                 f"{error} With preprocess=None, or for images, the argument must be free of "
