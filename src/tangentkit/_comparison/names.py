@@ -9,13 +9,13 @@ from tangentkit._base.validation import as_list, shown
 from tangentkit._models.presets import MLP, ConvNet, TwoLayer
 
 _EXAMPLE = "[tk.TwoLayer(), tk.MLP()]"
-_MOST_MODELS = 10_000
+MAX_MODELS = 10_000
 
 
 def name_models(models: Any) -> dict[str, Any]:
     if isinstance(models, str) or not isinstance(models, Iterable):
         raise TypeError(f"models must be a list such as {_EXAMPLE} or a dict, not {shown(models)}.")
-    listed = as_list(models, "models", _MOST_MODELS)
+    listed = as_list(models, "models", MAX_MODELS)
     pairs = models.items() if isinstance(models, Mapping) else ((brief(m), m) for m in listed)
     if named := told_apart((str(name), model) for name, model in pairs):
         return named
