@@ -136,3 +136,11 @@ def test_calibration_recovers_the_odds_from_tiny_scores(size):
     scores = size * np.array([[1.0, -1.0], [1.0, -1.0]])
     fitted = Calibration.fit(scores, np.array([0, 1]), np.array([8e6, 2e6]), n_distinct=10**8)
     np.testing.assert_allclose(fitted.probabilities(scores[:1]), [[0.8, 0.2]], atol=1e-3)
+
+
+def test_calibration_reaches_a_least_loss_that_lies_on_a_bound():
+    labels = np.arange(10) % 3
+    rows = np.random.default_rng(1).normal(size=(10, 2)) + np.outer(labels, [1, 0])
+    slopes = tk.NTKClassifier(tk.MLP()).fit(rows, labels)._calibration.slopes
+    by_newton, face_value = np.array([1.85934905, 1e-3]), np.array([0, 1])
+    np.testing.assert_allclose(slopes, (2 * by_newton + face_value) / 3, rtol=1e-5)

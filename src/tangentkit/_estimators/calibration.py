@@ -78,12 +78,15 @@ def _fit_slopes(features: Array, targets: Array, weights: Array) -> Array:
         return -weights @ (targets * logs).sum(axis=1), np.tensordot(residuals, features, 2)
 
     # The loss is convex. It is followed down to rounding, so that the rows' order does not show.
-    found = minimize(
-        loss_and_gradient,
-        MIN_SLOPE * units,
-        jac=True,
-        method="L-BFGS-B",
-        bounds=Bounds(MIN_SLOPE * units),
-        options={"ftol": 0, "gtol": 1e-13},
-    )
-    return np.asarray(found.x / units)
+    # L-BFGS-B can stall short of a bound, so a second run starts afresh from where it stopped.
+    slopes, bounds = MIN_SLOPE * units, Bounds(MIN_SLOPE * units)
+    for _ in range(2):
+        slopes = minimize(
+            loss_and_gradient,
+            slopes,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=bounds,
+            options={"ftol": 0, "gtol": 1e-13},
+        ).x
+    return np.asarray(slopes / units)
