@@ -18,7 +18,7 @@ from regime_setups import Files, draw_setup
 from scipy.optimize import least_squares
 
 import tangentkit as tk
-from tangentkit._analysis.regime_rule import (
+from tangentkit._analysis.regime.rule import (
     FITTED,
     Constants,
     Drivers,

@@ -15,7 +15,7 @@ _EXPORTS = {
     "Complexity": "_analysis.complexity",
     "ConjugateGradients": "_estimators.solvers",
     "ConvNet": "_models.presets",
-    "Definiteness": "_analysis.hypotheses",
+    "Definiteness": "_analysis.theory.hypotheses",
     "ApproximationWarning": "_base.errors",
     "ConvergenceWarning": "_base.errors",
     "DivergenceWarning": "_base.errors",
@@ -26,37 +26,37 @@ _EXPORTS = {
     "GaussianProcessKernel": "_estimators.gaussian_process",
     "Kernel": "_kernels.kernel",
     "LabelConflictWarning": "_base.errors",
-    "LambdaMinCurve": "_analysis.eigenvalue_curve",
-    "Laziness": "_analysis.laziness_result",
+    "LambdaMinCurve": "_analysis.theory.eigenvalue_curve",
+    "Laziness": "_analysis.laziness.result",
     "LearningRateWarning": "_base.errors",
     "MLP": "_models.presets",
     "NTKClassifier": "_estimators.classifier",
     "NTKRegressor": "_estimators.regressor",
     "Network": "_models.network",
     "Nystrom": "_estimators.solvers",
-    "ParallelRows": "_analysis.hypotheses",
+    "ParallelRows": "_analysis.theory.hypotheses",
     "Prediction": "_analysis.prediction",
     "PredictionInterval": "_estimators.intervals",
-    "Regime": "_analysis.regime",
+    "Regime": "_analysis.regime.verdict",
     "Samples": "_base.samples",
     "Sequential": "_models.sequential",
     "Spectrum": "_analysis.spectrum",
     "StoreWarning": "_base.errors",
     "TangentkitWarning": "_base.errors",
     "Standing": "_comparison.result",
-    "Terms": "_analysis.theory",
-    "Theory": "_analysis.theory",
+    "Terms": "_analysis.theory.theorems",
+    "Theory": "_analysis.theory.theorems",
     "TopEigenvalues": "_analysis.spectrum",
     "TrainingRun": "_training.runs",
     "TwoLayer": "_models.presets",
     "analyze": "_analysis.analysis",
     "compare": "_comparison.compare",
-    "definiteness": "_analysis.hypotheses",
-    "lambda_min_curve": "_analysis.eigenvalue_curve",
+    "definiteness": "_analysis.theory.hypotheses",
+    "lambda_min_curve": "_analysis.theory.eigenvalue_curve",
     "load": "_storage.saving",
-    "parallel_rows": "_analysis.hypotheses",
-    "polynomial_bound": "_analysis.theorems",
-    "rademacher_bound": "_analysis.theorems",
+    "parallel_rows": "_analysis.theory.hypotheses",
+    "polynomial_bound": "_analysis.theory.bounds",
+    "rademacher_bound": "_analysis.theory.bounds",
     "report": "_report.api",
     "save": "_storage.saving",
 }
@@ -67,23 +67,23 @@ if TYPE_CHECKING:
     from tangentkit._analysis.analysis import Analysis as Analysis
     from tangentkit._analysis.analysis import analyze as analyze
     from tangentkit._analysis.complexity import Complexity as Complexity
-    from tangentkit._analysis.eigenvalue_curve import LambdaMinCurve as LambdaMinCurve
-    from tangentkit._analysis.eigenvalue_curve import lambda_min_curve as lambda_min_curve
     from tangentkit._analysis.forecast import Flow as Flow
     from tangentkit._analysis.forecast import Forecast as Forecast
-    from tangentkit._analysis.hypotheses import Definiteness as Definiteness
-    from tangentkit._analysis.hypotheses import ParallelRows as ParallelRows
-    from tangentkit._analysis.hypotheses import definiteness as definiteness
-    from tangentkit._analysis.hypotheses import parallel_rows as parallel_rows
-    from tangentkit._analysis.laziness_result import Laziness as Laziness
+    from tangentkit._analysis.laziness.result import Laziness as Laziness
     from tangentkit._analysis.prediction import Prediction as Prediction
-    from tangentkit._analysis.regime import Regime as Regime
+    from tangentkit._analysis.regime.verdict import Regime as Regime
     from tangentkit._analysis.spectrum import Spectrum as Spectrum
     from tangentkit._analysis.spectrum import TopEigenvalues as TopEigenvalues
-    from tangentkit._analysis.theorems import polynomial_bound as polynomial_bound
-    from tangentkit._analysis.theorems import rademacher_bound as rademacher_bound
-    from tangentkit._analysis.theory import Terms as Terms
-    from tangentkit._analysis.theory import Theory as Theory
+    from tangentkit._analysis.theory.bounds import polynomial_bound as polynomial_bound
+    from tangentkit._analysis.theory.bounds import rademacher_bound as rademacher_bound
+    from tangentkit._analysis.theory.eigenvalue_curve import LambdaMinCurve as LambdaMinCurve
+    from tangentkit._analysis.theory.eigenvalue_curve import lambda_min_curve as lambda_min_curve
+    from tangentkit._analysis.theory.hypotheses import Definiteness as Definiteness
+    from tangentkit._analysis.theory.hypotheses import ParallelRows as ParallelRows
+    from tangentkit._analysis.theory.hypotheses import definiteness as definiteness
+    from tangentkit._analysis.theory.hypotheses import parallel_rows as parallel_rows
+    from tangentkit._analysis.theory.theorems import Terms as Terms
+    from tangentkit._analysis.theory.theorems import Theory as Theory
     from tangentkit._base.errors import ApproximationWarning as ApproximationWarning
     from tangentkit._base.errors import ConvergenceWarning as ConvergenceWarning
     from tangentkit._base.errors import DivergenceWarning as DivergenceWarning

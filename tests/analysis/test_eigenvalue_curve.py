@@ -7,7 +7,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import tangentkit as tk
-from tangentkit._analysis import eigenvalue_curve
+from tangentkit._analysis.theory import eigenvalue_curve
 
 X = np.random.default_rng(0).standard_normal((6, 3))
 

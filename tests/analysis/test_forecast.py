@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 
 import tangentkit as tk
 from tangentkit._analysis.gram import dense
-from tangentkit._linalg.gram import Gram
+from tangentkit._linalg.psd_matrix import PSDMatrix
 
 MODEL = tk.MLP(bias_std=0.1)
 
@@ -73,7 +73,7 @@ def test_quadrature_matches_the_eigendecomposition_without_making_it(
     y = np.random.default_rng(0).standard_normal((len(X), 3)) * [1, 0, 2]
     H = MODEL.ntk()(X)
     a = tk.analyze(MODEL, X)
-    monkeypatch.setattr(Gram, "eigen", property(lambda self: pytest.fail("eigh was called")))
+    monkeypatch.setattr(PSDMatrix, "eigen", property(lambda self: pytest.fail("eigh was called")))
     for labels in (y, y[:, 0]):
         expected = expected_curve(H, 0 * H, labels, 1 / a.lambda_max, steps)
         result = a.forecast(labels, 1 / a.lambda_max, steps, initial="zero")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tangentkit as tk
-from tangentkit._analysis.theorems import theorem_width
+from tangentkit._analysis.theory.bounds import theorem_width
 
 # Orthonormal rows have H* = I / 2.
 X, y = np.eye(4), np.array([1.0, -1, 1, 1])

@@ -8,7 +8,7 @@ import pytest
 from commands.running import run, strict_json
 
 import tangentkit as tk
-from tangentkit._analysis.laziness_rows import labelled_rows
+from tangentkit._analysis.laziness.rows import labelled_rows
 
 X = np.random.default_rng(0).standard_normal((40, 6))
 y = np.sign(X[:, 0])

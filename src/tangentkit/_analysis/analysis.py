@@ -11,14 +11,14 @@ from tangentkit._analysis import prediction
 from tangentkit._analysis.complexity import Complexity, measure_complexity
 from tangentkit._analysis.dynamics import Dynamics
 from tangentkit._analysis.forecast import Flow, Forecast, training_curve
-from tangentkit._analysis.laziness import train_and_measure
-from tangentkit._analysis.laziness_result import Laziness
+from tangentkit._analysis.laziness.check import train_and_measure
+from tangentkit._analysis.laziness.result import Laziness
 from tangentkit._analysis.prediction import Prediction
 from tangentkit._analysis.problem import Initial, Model, Problem, Start, is_wrapped
-from tangentkit._analysis.regime import Regime, judge_regime
-from tangentkit._analysis.regime_trial import try_regime
+from tangentkit._analysis.regime.trial import try_regime
+from tangentkit._analysis.regime.verdict import Regime, judge_regime
 from tangentkit._analysis.spectrum import Spectrum, TopEigenvalues, label_spectrum
-from tangentkit._analysis.theory import Theory, evaluate_theory
+from tangentkit._analysis.theory.theorems import Theory, evaluate_theory
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, warn_if_unstable
 from tangentkit._base.samples import Samples

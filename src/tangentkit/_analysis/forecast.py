@@ -42,11 +42,11 @@ def training_curve(
 
     mse, standard_error, error = np.zeros((3, len(times)))
     for part in spans(len(times), max(H.block_entries // len(total.mean.nodes), 1)):
-        f = partial(dynamics.remaining, clock=times[part])
+        f = partial(dynamics.remaining, times=times[part])
         mse[part] = np.maximum(total.mean.integrate(f), 0) / residual.size
         standard_error[part] = total.standard_error(f) / residual.size
         error[part] = total.error(f) / residual.size + STANDARD_ERRORS * standard_error[part]
-    (movement,) = total.mean.integrate(partial(dynamics.movement, clock=times.max(keepdims=True)))
+    (movement,) = total.mean.integrate(partial(dynamics.movement, times=times.max(keepdims=True)))
     if total.stopped_after:
         warn(
             f"The forecast did not settle in {total.stopped_after:,} products, and its mse may be "

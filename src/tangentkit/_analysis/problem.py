@@ -33,7 +33,7 @@ from tangentkit._base.validation import (
     shown,
 )
 from tangentkit._kernels.kernel import Kernel
-from tangentkit._linalg.magnitudes import require_label_size
+from tangentkit._kernels.magnitudes import require_label_size
 from tangentkit._linalg.rounding import DOUBLE
 from tangentkit._models.architecture import Architecture
 from tangentkit._models.network import Network

@@ -3,8 +3,8 @@
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._base.samples import AnySamples, arrays_of
+from tangentkit._kernels.magnitudes import SMALLEST, require_diagonal, require_kernel_size
 from tangentkit._linalg.graded import is_graded
-from tangentkit._linalg.magnitudes import SMALLEST, require_diagonal, require_kernel_size
 from tangentkit._linalg.rounding import DOUBLE, SINGLE
 from tangentkit._models.network import Network
 

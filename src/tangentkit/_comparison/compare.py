@@ -24,7 +24,7 @@ from tangentkit._estimators.core.request import Request
 from tangentkit._estimators.core.rows import Rows, merge_identical
 from tangentkit._estimators.core.solving import SINGULAR_ENTRY_BYTES, solve_exactly
 from tangentkit._estimators.settings import as_alpha
-from tangentkit._linalg.gram import Gram
+from tangentkit._linalg.psd_matrix import PSDMatrix
 from tangentkit._linalg.rounding import without_noise
 
 
@@ -154,7 +154,7 @@ def _train(rows: Rows, loss: float) -> dict[str, float]:
     """Training on all copies is training on weighted distinct rows, with their mean labels."""
     assert rows.matrix is not None
     roots, n = np.sqrt(rows.weights)[:, None], round(rows.weights.sum())
-    gram, Y = Gram(rows.matrix * (roots * roots.T)), roots * rows.Y
+    gram, Y = PSDMatrix(rows.matrix * (roots * roots.T)), roots * rows.Y
     return {
         "complexity": complexity(gram, Y, n),
         "steps": steps_to_reach(gram, Y, loss * n * Y.shape[1]),

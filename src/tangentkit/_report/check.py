@@ -8,7 +8,7 @@ import numpy as np
 
 from tangentkit._analysis.analysis import Analysis
 from tangentkit._analysis.cost import multiply_adds
-from tangentkit._analysis.regime import Regime
+from tangentkit._analysis.regime.verdict import Regime
 from tangentkit._base.arrays import Array, root_mean_square
 from tangentkit._base.errors import DivergenceWarning, LearningRateWarning
 from tangentkit._base.validation import as_columns

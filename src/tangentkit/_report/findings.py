@@ -8,7 +8,7 @@ from tangentkit._analysis.analysis import analyze
 from tangentkit._analysis.complexity import Complexity
 from tangentkit._analysis.cost import is_costly
 from tangentkit._analysis.forecast import Forecast
-from tangentkit._analysis.regime import Regime
+from tangentkit._analysis.regime.verdict import Regime
 from tangentkit._analysis.spectrum import Spectrum
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import require_memory

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from tangentkit._analysis.analysis import Analysis, analyze
-from tangentkit._analysis.laziness_result import Laziness
-from tangentkit._analysis.laziness_rows import labelled_rows
+from tangentkit._analysis.laziness.result import Laziness
+from tangentkit._analysis.laziness.rows import labelled_rows
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import warn
 from tangentkit._models.network import Network

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tangentkit._analysis.regime import Regime
+from tangentkit._analysis.regime.verdict import Regime
 from tangentkit._base.errors import count, listing
 from tangentkit._report.findings import Findings
 

@@ -9,9 +9,9 @@ import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from tangentkit._analysis.laziness import Gauge, baseline_mse, train_and_measure
-from tangentkit._analysis.laziness_result import Laziness
-from tangentkit._analysis.laziness_rows import labelled_rows
+from tangentkit._analysis.laziness.check import DriftMeter, baseline_mse, train_and_measure
+from tangentkit._analysis.laziness.result import Laziness
+from tangentkit._analysis.laziness.rows import labelled_rows
 from tangentkit._analysis.problem import Problem
 from tangentkit._base.errors import DivergenceWarning, InputError, warn
 from tangentkit._base.validation import as_count, as_flag
@@ -104,8 +104,8 @@ class Monitor:
                 rows.required_targets()
             self._loss_fn = loss_fn or (nn.functional.cross_entropy if rows.classes else None)
             first = self._snapshot()
-            self._gauge = Gauge(first, rows.X, rows.targets)
-            self._readings, self._losses = [self._gauge.read(first)], [self._loss(first)]
+            self._meter = DriftMeter(first, rows.X, rows.targets)
+            self._readings, self._losses = [self._meter.read(first)], [self._loss(first)]
         if not math.isfinite(self._losses[0]):
             raise InputError(f"The untrained loss is {self._losses[0]}. Check loss_fn and y.")
         self._steps, self._step, self._diverged = [0], 0, False
@@ -139,7 +139,7 @@ class Monitor:
             baseline = baseline_mse(baseline, targets)
         losses = None if targets is None else np.array(self._losses)
         steps = np.array(self._steps)
-        return self._gauge.result(steps, self._readings, losses, baseline, self._diverged)
+        return self._meter.result(steps, self._readings, losses, baseline, self._diverged)
 
     def _measure(self) -> bool:
         """Keep one reading, unless training has blown up."""
@@ -147,7 +147,7 @@ class Monitor:
             return False
         network = self._snapshot()
         try:
-            loss, reading = self._loss(network), self._gauge.read(network)
+            loss, reading = self._loss(network), self._meter.read(network)
         except NotFiniteError:
             return False
         if not abs(loss) <= BLOW_UP * max(abs(self._losses[0]), 1):

@@ -10,7 +10,7 @@ from tangentkit._base.errors import InputError
 from tangentkit._estimators.core.blend import Candidate
 from tangentkit._estimators.core.request import Request
 from tangentkit._estimators.core.rows import Rows
-from tangentkit._linalg.magnitudes import require_diagonal, require_kernel_size, require_label_size
+from tangentkit._kernels.magnitudes import require_diagonal, require_kernel_size, require_label_size
 
 # Products of two numbers within this many decades of 1 keep their digits in float32.
 _FLOAT32_DECADES = 15

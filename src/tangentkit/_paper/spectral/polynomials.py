@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from tangentkit._analysis.analysis import analyze
-from tangentkit._analysis.theorems import polynomial_bound
+from tangentkit._analysis.theory.bounds import polynomial_bound
 from tangentkit._models.presets import TwoLayer
 from tangentkit._paper import rules
 from tangentkit._paper.experiment import Claim, Experiment, Trials, borrowed_from

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from tangentkit._analysis.theorems import rademacher_bound
+from tangentkit._analysis.theory.bounds import rademacher_bound
 from tangentkit._base.arrays import Array
 from tangentkit._models.presets import TwoLayer
 from tangentkit._paper import rules

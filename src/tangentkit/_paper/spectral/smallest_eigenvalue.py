@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from tangentkit._analysis.analysis import analyze
-from tangentkit._analysis.eigenvalue_curve import lambda_min_curve
+from tangentkit._analysis.theory.eigenvalue_curve import lambda_min_curve
 from tangentkit._models.presets import TwoLayer
 from tangentkit._paper import rules
 from tangentkit._paper.experiment import Claim, Experiment, Trials, borrowed_from

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tangentkit._analysis.analysis import Analysis, analyze
-from tangentkit._analysis.theorems import theorem_width
+from tangentkit._analysis.theory.bounds import theorem_width
 from tangentkit._base.arrays import Array
 from tangentkit._models.network import Network
 from tangentkit._models.presets import TwoLayer

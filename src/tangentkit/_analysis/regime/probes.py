@@ -22,7 +22,7 @@ from tangentkit._base.arrays import Array, root_mean_square
 from tangentkit._base.samples import arrays_of
 from tangentkit._layers.dense import affine_layers
 from tangentkit._layers.inputs import is_spatial
-from tangentkit._linalg.gram import Gram as PSDMatrix
+from tangentkit._linalg.psd_matrix import PSDMatrix
 from tangentkit._linalg.quadrature import Functions
 from tangentkit._linalg.trace import SpectralSum
 from tangentkit._models.architecture import Architecture

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tangentkit._analysis.laziness_result import Laziness
+from tangentkit._analysis.laziness.result import Laziness
 from tangentkit._analysis.problem import Problem
-from tangentkit._analysis.regime_probes import Schedule, facts_of, read_probes
-from tangentkit._analysis.regime_rule import (
+from tangentkit._analysis.regime.probes import Schedule, facts_of, read_probes
+from tangentkit._analysis.regime.rule import (
     Drivers,
     Numbers,
     Rule,
@@ -21,7 +21,7 @@ from tangentkit._analysis.regime_rule import (
     expected_drift,
     expected_gap,
 )
-from tangentkit._analysis.theorems import theorem_width
+from tangentkit._analysis.theory.bounds import theorem_width
 from tangentkit._base.arrays import Array, root_mean_square
 from tangentkit._base.errors import InputError
 from tangentkit._base.progress import task

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from tangentkit._analysis.complexity import measure_complexity
 from tangentkit._analysis.dynamics import Dynamics
 from tangentkit._analysis.forecast import training_curve
-from tangentkit._analysis.hypotheses import parallel_rows
 from tangentkit._analysis.problem import Initial, Problem, Start
-from tangentkit._analysis.theorems import as_failure_probability, theorem_width
+from tangentkit._analysis.theory.bounds import as_failure_probability, theorem_width
+from tangentkit._analysis.theory.hypotheses import parallel_rows
 from tangentkit._base.arrays import root_mean_square
 from tangentkit._base.errors import InputError, listing, warn_if_unstable
 from tangentkit._base.results import Result

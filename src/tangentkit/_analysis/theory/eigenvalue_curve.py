@@ -19,7 +19,7 @@ from tangentkit._base.results import Result, axes_or_new
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.validation import as_count, as_flag, as_generator, as_steps
 from tangentkit._kernels.kernel import Kernel
-from tangentkit._linalg.gram import Gram as PSDMatrix
+from tangentkit._linalg.psd_matrix import PSDMatrix
 from tangentkit._models.presets import TwoLayer
 
 if TYPE_CHECKING:

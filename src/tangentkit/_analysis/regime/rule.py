@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tangentkit._analysis.regime_probes import Facts, Reading
+from tangentkit._analysis.regime.probes import Facts, Reading
 from tangentkit._base.arrays import Array
 
 Numbers: TypeAlias = float | Array

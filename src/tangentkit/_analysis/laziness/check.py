@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from tangentkit._analysis.dynamics import Dynamics
 from tangentkit._analysis.forecast import training_curve
-from tangentkit._analysis.laziness_result import Laziness
+from tangentkit._analysis.laziness.result import Laziness
 from tangentkit._analysis.problem import Problem, Start
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import DivergenceWarning, InputError, warn, warn_if_unstable
@@ -29,7 +29,7 @@ _RELATIVE_RATES = (1.0, 1 / 4, 1 / 16, 1 / 64, 1 / 256)
 _OVERSHOOT = 1.01
 
 
-class Gauge:
+class DriftMeter:
     """Measures later states of a network against its first, on fixed samples."""
 
     def __init__(self, first: Network, X: AnySamples, y: Array | None) -> None:
@@ -115,7 +115,7 @@ def train_and_measure(
     given = None if learning_rate is None else as_positive(learning_rate, "learning_rate")
     start = problem.start(y, "zero" if zero_output else "model")
     rows = np.sort(np.random.default_rng(0).permutation(problem.n)[:MAX_MEASURED_ROWS])
-    meter = Gauge(network, problem.X[rows], start.targets[rows])
+    meter = DriftMeter(network, problem.X[rows], start.targets[rows])
     approximate, lambda_max = problem.system(start).approximate, problem.coupled_lambda_max
     if given:
         warn_if_unstable(given, lambda_max)
@@ -139,7 +139,7 @@ def _train(
     network: Network,
     X: AnySamples,
     start: Start,
-    meter: Gauge,
+    meter: DriftMeter,
     rate: float,
     checkpoints: Array,
     bounds: tuple[float, float],

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tangentkit._analysis.dynamics import Dynamics, Stop
-from tangentkit._analysis.laziness import train_and_measure
+from tangentkit._analysis.laziness.check import train_and_measure
 from tangentkit._analysis.prediction import predict
 from tangentkit._analysis.problem import Problem
-from tangentkit._analysis.regime import BORDERLINE, Regime
+from tangentkit._analysis.regime.verdict import BORDERLINE, Regime
 from tangentkit._base.arrays import root_mean_square
 from tangentkit._base.errors import InputError, warn
 from tangentkit._base.validation import as_columns

@@ -1,4 +1,4 @@
-"""A Gram matrix, with each factorisation made on first use and then kept."""
+"""A positive semi-definite matrix, with each factorisation made on first use and then kept."""
 
 from functools import cached_property
 
@@ -28,7 +28,7 @@ _EVD_LIMIT = 32_767
 _QUADRATURE_TOLERANCE = 1e-10
 
 
-class Gram:
+class PSDMatrix:
     """A symmetric positive semi-definite float64 matrix, computed to a precision of `epsilon`."""
 
     def __init__(self, matrix: Array, epsilon: float = DOUBLE) -> None:

@@ -1,0 +1,1 @@
+"""How far the kernel of a real network moves in training."""

@@ -1,0 +1,1 @@
+"""Whether a real network of a given width follows its kernel."""

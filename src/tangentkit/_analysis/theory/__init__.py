@@ -1,0 +1,1 @@
+"""What the theorems of the paper assume, demand and promise."""
