@@ -14,7 +14,7 @@ from tangentkit._estimators.blend import Blend, Candidate, Member
 from tangentkit._estimators.duplicates import RowEffects
 from tangentkit._estimators.selection import choose, propose, rows_for_proposing, stack
 from tangentkit._estimators.settings import Request
-from tangentkit._linalg.magnitudes import require_diagonal, require_kernel_size, require_label_size
+from tangentkit._kernels.magnitudes import require_diagonal, require_kernel_size, require_label_size
 from tangentkit._solvers.exact import Exact
 from tangentkit._solvers.nystrom import Nystrom
 from tangentkit._solvers.ridges import scaled_errors, target_units
