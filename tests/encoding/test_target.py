@@ -6,7 +6,8 @@ import pytest
 from sklearn import datasets
 
 from tangentkit._base.errors import InputError
-from tangentkit._data.target import infer_task, label_text, match_classes, numeric_target
+from tangentkit._data.target import infer_task, match_classes, numeric_target
+from tangentkit._data.values.spelling import label_text
 
 RNG = np.random.default_rng(0)
 CLASSES = {

@@ -43,8 +43,7 @@ def compare(
     """
     # Imported late, so that --help is instant.
     from tangentkit._comparison.names import brief
-    from tangentkit._report.contest import hold_contest
-    from tangentkit._report.contest_page import verdict, write_contest
+    from tangentkit._report.comparison import compare_dataset, verdict, write_comparison
     from tangentkit._report.html import page_outputs
     from tangentkit._report.settings import Sampling
 
@@ -59,15 +58,15 @@ def compare(
     check_outputs(*page_outputs("--out", out / "compare.html"))
     dataset = take_dataset(options)
     sampling = Sampling(classes=names, **options)
-    contest = hold_contest(dataset, sampling, named, with_defaults=not models, loss=loss)
-    page = write_contest(contest, out)
-    for warning in contest.warnings:
+    result = compare_dataset(dataset, sampling, named, with_defaults=not models, loss=loss)
+    page = write_comparison(result, out)
+    for warning in result.warnings:
         say_warning(warning)
-    say(" ".join(contest.notes))
+    say(" ".join(result.notes))
     say()
-    for line in repr(contest.comparison).splitlines():
+    for line in repr(result.comparison).splitlines():
         click.echo(printable(line))
     say()
-    say(verdict(contest.comparison))
+    say(verdict(result.comparison))
     say()
     say_path("The page is", page)

@@ -27,14 +27,14 @@ _ARITHMETIC: dict[type, Callable[[float, float], float]] = {
     ast.Pow: math.pow,
 }
 _PREFIXES = ("tk", "layers", "tk.layers")
-_MOST_CHARACTERS, _MOST_COPIES = 10_000, 1000
+_MAX_CHARACTERS, _MAX_COPIES = 10_000, 1000
 _EXAMPLE = '"Sequential(Conv(), Relu(), GlobalAvgPool(), Dense())"'
 
 
 def parse_architecture(text: str) -> Architecture:
     try:
-        if len(text) > _MOST_CHARACTERS:
-            raise InputError(f"It is longer than {_MOST_CHARACTERS:,} characters.")
+        if len(text) > _MAX_CHARACTERS:
+            raise InputError(f"It is longer than {_MAX_CHARACTERS:,} characters.")
         model = _value(ast.parse(text.strip(), mode="eval").body, copies=1)
         if not isinstance(model, Architecture):
             raise InputError(f"It is not a whole architecture, such as {_EXAMPLE}.")
@@ -60,8 +60,8 @@ def _value(node: ast.expr, copies: int) -> Any:
         case ast.Starred(value=items):  # Layers in a list are spliced in anyway.
             return _value(items, copies)
         case ast.BinOp(ast.List() | ast.Tuple() as items, ast.Mult(), ast.Constant(int(times))):
-            if max(times, 1) * copies > _MOST_COPIES:
-                raise InputError(f"A layer can be repeated at most {_MOST_COPIES:,} times.")
+            if max(times, 1) * copies > _MAX_COPIES:
+                raise InputError(f"A layer can be repeated at most {_MAX_COPIES:,} times.")
             return _value(items, max(times, 1) * copies) * times
         case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
             return _ARITHMETIC[type(op)](_number(left), _number(right))

@@ -24,9 +24,9 @@ from tangentkit._cli.scale_options import chosen_solver, scheduler_option, solve
 from tangentkit._cli.terminal import say, say_path
 
 if TYPE_CHECKING:
-    from tangentkit._cli.training import Training
+    from tangentkit._pipeline.fitting import Fit
 
-_MOST_COLUMNS_SHOWN = 60
+_MAX_COLUMNS_SHOWN = 60
 
 
 @click.command(context_settings={"show_default": True})
@@ -72,12 +72,12 @@ def fit(
     with progress("Reading"):
         dataset = load_dataset(data, target=target, labels=labels, drop=drop, options=reading)
     # Later still, so that a bad file is refused without waiting for scikit-learn.
-    from tangentkit._cli.training import train
-    from tangentkit._storage.saving import save
+    from tangentkit._pipeline.fitting import fit_dataset
 
     with progress("Fitting"):
-        training = train(
+        fitted = fit_dataset(
             dataset,
+            out,
             task=task,
             model=architecture,
             alpha=alpha,
@@ -85,45 +85,43 @@ def fit(
             solver=chosen,
             max_bytes=max_bytes,
         )
-    out.parent.mkdir(parents=True, exist_ok=True)
-    save(training.estimator, out)
 
-    say(" ".join(training.notes))
-    _say_columns(training)
-    _say_choice(training)
-    _say_score(training)
+    say(" ".join(fitted.notes))
+    _say_columns(fitted)
+    _say_choice(fitted)
+    _say_score(fitted)
     say()
     say_path("The model is in", out)
 
 
-def _say_columns(training: Training) -> None:
-    readings = training.estimator.columns_ if training.is_table else None
+def _say_columns(fitted: Fit) -> None:
+    readings = fitted.estimator.columns_ if fitted.is_table else None
     if not readings:
         return
     # In a wide table, plain numbers are the least worth seeing.
     by_interest = sorted(readings, key=lambda each: each.kind == "number" and not each.detail)
-    shown = set(by_interest[:_MOST_COLUMNS_SHOWN])
+    shown = set(by_interest[:_MAX_COLUMNS_SHOWN])
     width = min(max(len(each.name) for each in shown), 30)
     say()
     say("Columns", bold=True)
     for each in filter(shown.__contains__, readings):
         detail = f" ({each.detail})" if each.detail else ""
         say(f"{each.name:<{width}}  {each.kind}{detail}", indent="  ")
-    if rest := by_interest[_MOST_COLUMNS_SHOWN:]:
+    if rest := by_interest[_MAX_COLUMNS_SHOWN:]:
         kinds = [each.kind for each in rest]
         totals = ", ".join(f"{kinds.count(kind):,} {kind}" for kind in dict.fromkeys(kinds))
         say(f"and {count(len(rest), 'more column')}: {totals}", indent="  ")
 
 
-def _say_choice(training: Training) -> None:
+def _say_choice(fitted: Fit) -> None:
     from tangentkit._comparison.names import brief
 
     say()
     say("Kernels", bold=True)
-    for member in sorted(training.estimator.members_, key=lambda each: -each.share):
+    for member in sorted(fitted.estimator.members_, key=lambda each: -each.share):
         say(f"{member.share:4.0%}  {member.kernel.upper()} of {brief(member.model)}", indent="  ")
         say(f"alpha {member.alpha:.3g}, inputs: {member.inputs}", indent=" " * 8)
-    estimator = training.estimator
+    estimator = fitted.estimator
     if estimator.n_iter_ is not None:
         steps = count(estimator.n_iter_, "iteration")
         say(f"Conjugate gradients took {steps}, to a residual of {estimator.residual_:.2g}.")
@@ -131,23 +129,23 @@ def _say_choice(training: Training) -> None:
         say(f"Approximated by Nyström's method, on {count(len(estimator._blend.X), 'centre')}.")
 
 
-def _say_score(training: Training) -> None:
-    estimator = training.estimator
+def _say_score(fitted: Fit) -> None:
+    estimator = fitted.estimator
     score = estimator.loo_score_
     say()
     held_out = len(estimator.held_out_rows_)
     kind, rows = "Leave-one-out", ""
-    if held_out < training.n_rows:
+    if held_out < fitted.n_rows:
         kind, rows = "Held-out", f", on {count(held_out, 'row')}"
-    if training.task == "classification":
+    if fitted.task == "classification":
         say(f"{kind} accuracy: {score:.1%}{rows}", bold=True)
-        say(f"Always guessing {training.guess} scores {training.guess_score:.1%}.", indent="  ")
+        say(f"Always guessing {fitted.guess} scores {fitted.guess_score:.1%}.", indent="  ")
     else:
         say(f"{kind} R²: {score:.3f}{rows}", bold=True)
-        say(f"Always guessing the mean, {training.guess}, scores 0.", indent="  ")
+        say(f"Always guessing the mean, {fitted.guess}, scores 0.", indent="  ")
     if estimator._familiar is not None:
         distinct, known = len(estimator._blend.X), estimator._familiar_score
-        shown = f"{known:.1%}" if training.task == "classification" else f"{known:.3f}"
+        shown = f"{known:.1%}" if fitted.task == "classification" else f"{known:.3f}"
         say(
             f"There are only {count(distinct, 'distinct row')}, and identical ones are left out "
             "together, so that score is for rows unlike any in the file. For a row that is "
@@ -155,5 +153,5 @@ def _say_score(training: Training) -> None:
             indent="  ",
         )
         score = max(score, known)
-    if not score > training.guess_score:
+    if not score > fitted.guess_score:
         say("The model does no better, so these columns say little about the target.", indent="  ")

@@ -7,10 +7,8 @@ import click
 
 from tangentkit._base.errors import InputError, count
 from tangentkit._base.files import Output
-from tangentkit._base.progress import task
 from tangentkit._cli.options import EXISTING_FILE, NEW_FILE, check_outputs, reading_options
 from tangentkit._cli.scale_options import max_bytes_option, scheduler_option
-from tangentkit._cli.spreadsheet import write_csv
 from tangentkit._cli.terminal import say, say_path
 
 
@@ -39,25 +37,16 @@ def predict(
     Writes one row for each, in order, with the classes' probabilities or an interval.
     """
     # Imported late, so that --help is instant.
-    from tangentkit._cli.predicting import prediction_columns, schema_of
-    from tangentkit._data.new_rows import read_new_rows
     from tangentkit._data.options import ReadOptions
-    from tangentkit._storage.saving import load
+    from tangentkit._pipeline.predicting import predict_file
 
     if coverage is not None and not 0 < coverage < 1:
         raise InputError(f"--coverage must be between 0 and 1, such as 0.9, but is {coverage:g}.")
     reading = ReadOptions(**options)
     check_outputs(Output("--out", out))
-    estimator = load(model)
-    # The budget of the machine that fitted it may not suit this one.
-    estimator.max_bytes = max_bytes or estimator.max_bytes
-    schema = estimator._schema or schema_of(estimator)
-    with task("Reading"):
-        rows = read_new_rows(data, schema, reading, drop=drop, array=array)
-    with task("Predicting"):
-        columns = prediction_columns(estimator, schema, rows.features, coverage)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_csv(out, columns)
+    rows = predict_file(
+        model, data, out, reading, drop=drop, array=array, coverage=coverage, max_bytes=max_bytes
+    )
     if rows.notes:
         say(" ".join(rows.notes))
     written = count(len(rows.features), "row")

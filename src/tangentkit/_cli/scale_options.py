@@ -87,6 +87,6 @@ def chosen_solver(method: Any, store: Path | None) -> Solver | str:
         return replace(cluster, method=method, store=store)
     if store is None:
         return str(method)
-    from tangentkit._cli.training import Stored  # Late, as it loads scikit-learn.
+    from tangentkit._pipeline.fitting import Stored  # Late, as it loads scikit-learn.
 
     return Stored(method, store)

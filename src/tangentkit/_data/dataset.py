@@ -18,7 +18,7 @@ from tangentkit._data.formats import read_file
 from tangentkit._data.labels import Labels, labels_from_array, labels_from_file
 from tangentkit._data.names import column_names, find_column, obvious_target, quoted, unnamed
 from tangentkit._data.options import ReadOptions
-from tangentkit._data.spellings import find_spellings
+from tangentkit._data.target import find_spellings
 from tangentkit._data.values.table import ColumnType, type_columns
 
 _DETECT = ReadOptions()

@@ -15,7 +15,7 @@ from tangentkit._data.contents import Cells
 from tangentkit._data.formats import read_file
 from tangentkit._data.names import find_column, obvious_target, quoted
 from tangentkit._data.options import ReadOptions
-from tangentkit._data.spellings import find_spellings
+from tangentkit._data.target import find_spellings
 from tangentkit._data.values.table import type_columns
 
 

@@ -12,9 +12,9 @@ from tangentkit._data.encoding import ColumnReading
 from tangentkit._data.names import quoted
 
 # With fewer rows, a column can match the target by chance.
-_FEWEST_ROWS = 12
-_FEWEST_TO_SPLIT = 50
-_MOST_ROWS = 5000
+_MIN_ROWS = 12
+_MIN_TO_SPLIT = 50
+_MAX_ROWS = 5000
 _ROWS_PER_VALUE = 4
 _SLIPS = 0.02
 _CORRELATION = 0.999
@@ -35,9 +35,9 @@ def warn_of_leaks(
 
 
 def find_leaks(features: pd.DataFrame, target: Array, task: str) -> Iterator[str]:
-    if len(target) < _FEWEST_ROWS:
+    if len(target) < _MIN_ROWS:
         return
-    rows = np.random.default_rng(0).permutation(len(target))[:_MOST_ROWS]
+    rows = np.random.default_rng(0).permutation(len(target))[:_MAX_ROWS]
     rows.sort()
     target = target[rows]
     classes = pd.factorize(target)[0]
@@ -61,7 +61,7 @@ def _looks_up(column: "pd.Series[Any]", classes: Array) -> bool:
     """Say whether each of the column's recurring values goes with one class."""
     values = pd.factorize(column, use_na_sentinel=False)[0]
     guess_errors = len(classes) - np.bincount(classes).max()
-    if _ROWS_PER_VALUE * (values.max() + 1) > len(values) or 3 * guess_errors < _FEWEST_ROWS:
+    if _ROWS_PER_VALUE * (values.max() + 1) > len(values) or 3 * guess_errors < _MIN_ROWS:
         return False
     pairs, counts = np.unique(values * len(classes) + classes, return_counts=True)
     commonest = np.zeros(values.max() + 1, dtype=int)
@@ -83,7 +83,7 @@ def _is_cut_into(values: Array, classes: Array) -> bool:
     Classes with clear space between them are merely well separated.
     """
     order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
-    if len(order) < max(_FEWEST_TO_SPLIT, len(values) / 2):
+    if len(order) < max(_MIN_TO_SPLIT, len(values) / 2):
         return False
     values, classes = values[order], classes[order]
     cuts = np.flatnonzero(np.diff(classes))
@@ -98,7 +98,7 @@ def _is_cut_into(values: Array, classes: Array) -> bool:
 def _moves_with(values: Array, target: Array) -> bool:
     """Say whether the column is a rising or falling function of the target, give or take."""
     present = ~np.isnan(values)
-    if present.sum() < max(_FEWEST_ROWS, len(values) / 2):
+    if present.sum() < max(_MIN_ROWS, len(values) / 2):
         return False
     ranks = pd.DataFrame({"column": values[present], "target": target[present]}).rank()
     return bool(abs(ranks.corr().to_numpy()[0, 1]) >= _CORRELATION)

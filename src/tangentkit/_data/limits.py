@@ -11,7 +11,7 @@ MAX_BYTES = 4 * 10**9
 MAX_ROWS = 20_000_000
 MAX_COLUMNS = 100_000
 MAX_CELLS = 500_000_000
-MOST_CLASSES = 1000
+MAX_CLASSES = 1000
 
 # Peak memory in reading text, measured on narrow and wide tables of numbers and words.
 COPIES_OF_TEXT = 8

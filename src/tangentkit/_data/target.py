@@ -1,4 +1,4 @@
-"""What a target column asks for: classes or a quantity."""
+"""What a target column asks for, classes or a quantity, and how its classes are spelt."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ import pandas as pd
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing
-from tangentkit._data.encoding.categories import find_labels
-from tangentkit._data.encoding.cells import are_strays, parse_number, tidy
+from tangentkit._data.contents import Cells
+from tangentkit._data.encoding.categories import count_categories, find_labels
 from tangentkit._data.encoding.table import Column
-from tangentkit._data.limits import MOST_CLASSES
-from tangentkit._data.values.spelling import label_text
-
-__all__ = ["infer_task", "label_text", "match_classes", "numeric_target"]
+from tangentkit._data.limits import MAX_CLASSES
+from tangentkit._data.names import quoted
+from tangentkit._data.values.numbers import NUMERAL
+from tangentkit._data.values.spelling import label_text, single_spaced
+from tangentkit._data.values.words import is_missing
 
 _FEW_CLASSES = 10
 
@@ -38,7 +39,7 @@ def infer_task(target: pd.Series[Any]) -> Literal["classification", "regression"
         return "classification"
     numbers, words = _parse(_as_column(target))
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
-    slips = len(values) > _FEW_CLASSES and are_strays(words.sum(), counts.sum())
+    slips = len(values) > _FEW_CLASSES and words.sum() <= 0.1 * (words.sum() + counts.sum())
     if len(values) <= 2 or (words.any() and not slips):
         return "classification"
     whole = np.isfinite(values).all() and (values == np.floor(values)).all()
@@ -58,11 +59,23 @@ def numeric_target(target: pd.Series[Any]) -> Array:
     return numbers
 
 
+def code_labels(labels: Array) -> tuple[Array, Array]:
+    """Return the sorted classes, and each label's place among them. No label may be missing."""
+    codes, found = pd.factorize(labels.astype(object) if labels.dtype.kind in "SUT" else labels)
+    try:
+        order = np.argsort(found)
+    except TypeError:  # Labels of several types have no order of their own.
+        order = np.argsort([str(label) for label in found])
+    return np.asarray(found[order], dtype=labels.dtype), np.argsort(order)[codes]
+
+
 def match_classes(wanted: Sequence[str], classes: Iterable[Any]) -> list[Any]:
     """Return the classes that `wanted` names, whatever its case, spaces or 1 against 1.0."""
     present = list(classes)
     texts = [label_text(value) for value in present]
-    near = find_labels([tidy(name) for name in wanted], [tidy(text) for text in texts])
+    near = find_labels(
+        [single_spaced(name) for name in wanted], [single_spaced(text) for text in texts]
+    )
     places: list[int] = []
     for name, nearest in zip(wanted, near, strict=True):
         place = texts.index(name) if name in texts else nearest
@@ -85,13 +98,13 @@ def _parse(column: Column) -> tuple[Array, Array]:
     if column.cells.dtype.kind in "biuf":
         numbers = column.cells.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
         return numbers, np.zeros(len(numbers), dtype=bool)
-    parsed = [parse_number(label) for label in column.labels]
-    words = np.array([number is None for number in parsed], dtype=bool)
-    return np.array(parsed, dtype=np.float64)[column.codes], words[column.codes]
+    numbers = np.array([float(t) if NUMERAL.fullmatch(t) else np.nan for t in column.labels])
+    words = np.isnan(numbers) & ~np.fromiter(map(is_missing, column.labels), bool)
+    return numbers[column.codes], words[column.codes]
 
 
 def _are_codes(values: Array, counts: Array) -> bool:
-    if counts.mean() < 3 or len(values) > MOST_CLASSES:
+    if counts.mean() < 3 or len(values) > MAX_CLASSES:
         return False
     unused = float(values[-1]) - float(values[0]) + 1 - len(values)
     if len(values) <= _FEW_CLASSES:
@@ -105,3 +118,31 @@ def _is_count(values: Array, counts: Array) -> bool:
     tail = counts[counts.argmax() :]
     dwindles = (np.diff(tail) <= np.sqrt(tail[:-1]) + 1).all() and counts[-1] <= tail[0] / 10
     return bool(len(values) >= 5 and values[0] == 0 and dwindles)
+
+
+def find_spellings(cells: Cells, name: str, values: pd.Series[Any]) -> dict[Any, str]:
+    """Return how the file most often writes each value that is not text: 7 may be 007."""
+    if values.dtype == object or values.nunique() > MAX_CLASSES:
+        return {}
+    written = (cells.written([name]) if cells.written else cells.frame)[name]
+    pairs = pd.DataFrame({"value": values.array, "written": written.array}).value_counts()
+    return {value: label_text(text).strip() for value, text in reversed(pairs.index.tolist())}
+
+
+def merge_spellings(target: pd.Series[Any], notes: list[str]) -> pd.Series[Any]:
+    """Give labels that differ only in case or spaces their commonest spelling.
+
+    Short codes in regular use, such as a and A, stay apart.
+    """
+    if target.dtype != object or target.nunique() > 10 * MAX_CLASSES:
+        return target
+    written = target.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    column = Column("The target", written.index.to_series(), np.arange(len(written)))
+    classes = list(count_categories(column, written.to_numpy(float)))
+    places = find_labels(column.labels, classes)[column.codes]
+    commonest = written.index.to_series().groupby(places).transform("first")
+    pairs = zip(written.index, commonest, strict=True)
+    changes = [f"{quoted(old)} as {quoted(new)}" for old, new in pairs if old != new]
+    if changes:
+        notes.append(f"In the target, other spellings of a class were read: {listing(changes, 5)}.")
+    return target.map(commonest).astype(object)

@@ -10,8 +10,9 @@ import pandas as pd
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, count, listing
 from tangentkit._data.dataset import Dataset
-from tangentkit._data.limits import MOST_CLASSES
-from tangentkit._data.target import infer_task, label_text, numeric_target
+from tangentkit._data.limits import MAX_CLASSES
+from tangentkit._data.target import code_labels, infer_task, numeric_target
+from tangentkit._data.values.spelling import label_text
 
 
 def rows_with_target(dataset: Dataset, notes: list[str]) -> Array:
@@ -38,20 +39,17 @@ def judge_task(target: "pd.Series[Any]", spellings: Iterable[str], notes: list[s
 
 def read_classes(target: "pd.Series[Any]") -> tuple[tuple[str, ...], Array]:
     """Return the classes' names, and each row's class number."""
-    try:
-        truth, values = pd.factorize(target, sort=True)
-    except TypeError:  # Numbers and text have no common order.
-        truth, values = pd.factorize(target.map(label_text), sort=True)
-    names = tuple(map(label_text, values[: MOST_CLASSES + 1]))
+    values, truth = code_labels(target.to_numpy())
+    names = tuple(map(label_text, values[: MAX_CLASSES + 1]))
     if len(values) < 2:
         raise InputError(
             f"The target {target.name!r} has only one class, {names[0]!r}, so there is nothing "
             "to learn. Check --target."
         )
-    if len(values) > MOST_CLASSES:
+    if len(values) > MAX_CLASSES:
         raise InputError(
             f"The target {target.name!r} has {len(values):,} classes, such as "
-            f"{listing(map(repr, names[:3]))}, and the limit is {MOST_CLASSES:,}. Check --target, "
+            f"{listing(map(repr, names[:3]))}, and the limit is {MAX_CLASSES:,}. Check --target, "
             "or give --task regression for a number."
         )
     return names, truth

@@ -23,14 +23,14 @@ from tangentkit._report.targets import Classes
 
 # Multiply-adds for the whole run: about ten seconds on a laptop.
 _BUDGET = 1.5e11
-_FEWEST_ROWS, _MOST_ROWS = 20, 500
-_MOST_UNSEEN_ROWS, _MOST_UNSEEN_IMAGES = 1000, 32
+_MIN_ROWS, _MAX_ROWS = 20, 500
+_MAX_UNSEEN_ROWS, _MAX_UNSEEN_IMAGES = 1000, 32
 _STEPS, _CONVOLUTION_STEPS = 1000, 100
 _CHANNELS = (32, 64, 128, 256)
 # A step is three passes, and narrow convolutions run at about a third of the speed of dense layers.
 _CONVOLUTION_PASSES = 9
 # With few features, gating a neuron's signal and moving it through memory take the time instead.
-_LEAST_PER_NEURON = 64
+_MIN_PER_NEURON = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +69,7 @@ class Check:
 def default_width(model: Architecture, shape: tuple[int, ...]) -> int:
     """Return a width that is still quick to train."""
     if is_spatial(model._layers()):
-        passes = _CONVOLUTION_PASSES * _CONVOLUTION_STEPS * _FEWEST_ROWS
+        passes = _CONVOLUTION_PASSES * _CONVOLUTION_STEPS * _MIN_ROWS
         quick = (w for w in _CHANNELS if passes * multiply_adds(model, shape, w) <= _BUDGET)
         return max(quick, default=min(_CHANNELS))
     if len(affine_layers(model._layers())) > 2:
@@ -90,7 +90,7 @@ def check_forecast(
     last = settings.steps or (_CONVOLUTION_STEPS if spatial else _STEPS)
     chosen, unseen = _choose_rows(sample, settings.check_rows or _affordable(network, last), rng)
     train, analysis = sample.analysed[chosen], whole._subset(chosen)
-    unseen = unseen[: _MOST_UNSEEN_IMAGES if spatial else _MOST_UNSEEN_ROWS]
+    unseen = unseen[: _MAX_UNSEEN_IMAGES if spatial else _MAX_UNSEEN_ROWS]
     rate, steps = share * analysis.max_learning_rate, np.arange(last + 1)
     with warnings.catch_warnings():
         # These give the sample's limit, which is too high for all the rows. The findings say both.
@@ -126,14 +126,14 @@ def _affordable(network: Network, steps: int) -> int:
     if is_spatial(network.architecture._layers()):
         one_pass = multiply_adds(network.architecture, network.input_shape, network.width)
         each = _CONVOLUTION_PASSES * steps * one_pass
-        return int(np.clip(_BUDGET / max(each, 1), _FEWEST_ROWS, _MOST_ROWS))
+        return int(np.clip(_BUDGET / max(each, 1), _MIN_ROWS, _MAX_ROWS))
     width, features = network.width, math.prod(network.input_shape)
     between_hidden = max(len(affine_layers(network.architecture._layers())) - 2, 0)
     copies = 2 if network.architecture.zero_output else 1
-    rows = np.arange(_FEWEST_ROWS, _MOST_ROWS + 1)
+    rows = np.arange(_MIN_ROWS, _MAX_ROWS + 1)
     per_neuron = np.minimum(rows, 2 * features) + 3 * (width * between_hidden + network.n_outputs)
-    costs = float(copies * steps * width) * rows * np.maximum(per_neuron, _LEAST_PER_NEURON)
-    return int(rows[costs <= _BUDGET].max(initial=_FEWEST_ROWS))
+    costs = float(copies * steps * width) * rows * np.maximum(per_neuron, _MIN_PER_NEURON)
+    return int(rows[costs <= _BUDGET].max(initial=_MIN_ROWS))
 
 
 def _choose_rows(sample: Sample, wanted: int, rng: np.random.Generator) -> tuple[Array, Rows]:

@@ -14,8 +14,8 @@ from tangentkit._report.sentences import score_text
 from tangentkit._report.targets import Classes
 
 _LOWEST_LOSS, _HIGHEST_LOSS = 1e-5, 1e4
-_MOST_NAMED_CLASSES = 20
-_MOST_DOTS = 1500
+_MAX_NAMED_CLASSES = 20
+_MAX_DOTS = 1500
 
 
 def draw_all(findings: Findings) -> dict[str, str]:
@@ -103,7 +103,7 @@ def _held_out(findings: Findings, scores: Axes, detail: Axes) -> None:
 
 def _accuracy_by_class(ax: Axes, classes: Classes, truth: Array, predicted: Array) -> None:
     sizes = np.bincount(truth)
-    shown = np.sort(np.argsort(-sizes, kind="stable")[: min(_MOST_NAMED_CLASSES, sum(sizes > 0))])
+    shown = np.sort(np.argsort(-sizes, kind="stable")[: min(_MAX_NAMED_CLASSES, sum(sizes > 0))])
     right = np.bincount(truth, weights=truth == predicted)[shown] / sizes[shown]
     ax.barh(np.arange(len(shown)), right, 0.6, color=BLUE)
     ax.set_yticks(np.arange(len(shown)), [short_text(classes.names[index]) for index in shown])
@@ -114,7 +114,7 @@ def _accuracy_by_class(ax: Axes, classes: Classes, truth: Array, predicted: Arra
 
 
 def _predicted_against_true(ax: Axes, truth: Array, predicted: Array) -> None:
-    every = slice(None, None, -(-len(truth) // _MOST_DOTS))
+    every = slice(None, None, -(-len(truth) // _MAX_DOTS))
     ax.plot(truth[every], predicted[every], ".", color=BLUE, alpha=0.4, mew=0)
     ax.plot([truth.min(), truth.max()], [truth.min(), truth.max()], color=INK, lw=1)
     ax.set(title="Row by row", xlabel="true value", ylabel="predicted value")

@@ -15,16 +15,16 @@ from tangentkit._base.memory import require_memory
 from tangentkit._data.dataset import Dataset
 from tangentkit._report.caught import caught_warnings
 from tangentkit._report.check import Check, check_forecast, default_width
+from tangentkit._report.defaults import FAN_IN_NOTE, row_length, row_limit
 from tangentkit._report.held_out import HeldOut, score_held_out
 from tangentkit._report.label_noise import LabelNoise, measure_label_noise, shuffled_labels
 from tangentkit._report.preparation import Sample, prepare
 from tangentkit._report.settings import Settings
-from tangentkit._report.suiting import FAN_IN_NOTE, row_length, row_limit
 
 _FORECAST_STEPS = np.unique(np.r_[0, np.geomspace(1, 1e9, 361).round()]).astype(np.int64)
 # The kernel, its factor, its eigenvectors and their workspace, and the initial covariance.
 _MATRICES_HELD = 6
-_MOST_ROWS, _MOST_HELD_OUT = 4000, 5000
+_MAX_ROWS, _MAX_HELD_OUT = 4000, 5000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,8 +58,8 @@ def investigate(dataset: Dataset, settings: Settings) -> Findings:
 
 def _prepare(dataset: Dataset, settings: Settings, rng: np.random.Generator) -> Sample:
     model = settings.model
-    limit = settings.max_rows or row_limit(model, dataset, _MOST_ROWS)
-    held_out = limit if is_costly(model) else _MOST_HELD_OUT
+    limit = settings.max_rows or row_limit(model, dataset, _MAX_ROWS)
+    held_out = limit if is_costly(model) else _MAX_HELD_OUT
     sample = prepare(dataset, settings, limit, rng, held_out)
     notes = sample.notes
     if settings.unit_norm and (length := row_length(model, sample.analysed.X[0].size)) != 1:

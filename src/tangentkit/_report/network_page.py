@@ -21,7 +21,7 @@ from tangentkit._report.figures import draw_spectrum
 from tangentkit._report.html import render, write_page
 from tangentkit._report.sentences import Finding, safe_limit
 
-_MOST_LAYERS = 20
+_MAX_LAYERS = 20
 _DERIVED = ("verdict", "forecast_error", "progress")
 _HEADINGS = {
     "kernel": "This network trains lazily: its first kernel describes its training.",
@@ -82,7 +82,7 @@ def write_network_report(
         "laziness": svg("laziness", partial(_draw_laziness, laziness), panels=2, height=3.9),
     }
     if shares:
-        height = 0.9 + 0.28 * min(len(shares), _MOST_LAYERS)
+        height = 0.9 + 0.28 * min(len(shares), _MAX_LAYERS)
         figures["layers"] = svg("layers", partial(_draw_shares, named), height=height)
     page = render(
         "network.html",
@@ -137,7 +137,7 @@ def _draw_laziness(laziness: Laziness, measures: Axes, loss: Axes) -> None:
 
 
 def _draw_shares(shares: dict[str, float], ax: Axes) -> None:
-    largest = sorted(shares, key=lambda name: -shares[name])[:_MOST_LAYERS]
+    largest = sorted(shares, key=lambda name: -shares[name])[:_MAX_LAYERS]
     names = [name for name in shares if name in largest]
     ax.barh(np.arange(len(names)), [shares[name] for name in names], 0.6, color=BLUE)
     ax.set_yticks(np.arange(len(names)), [short_text(name, 40) for name in names])

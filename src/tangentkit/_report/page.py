@@ -10,7 +10,7 @@ from tangentkit._report.html import render, write_page
 from tangentkit._report.record import as_record
 from tangentkit._report.sentences import is_practical, summary
 
-_MOST_LISTED_COLUMNS = 200
+_MAX_LISTED_COLUMNS = 200
 
 
 def write_report(findings: Findings, folder: Path) -> Path:
@@ -24,7 +24,7 @@ def write_report(findings: Findings, folder: Path) -> Path:
             practical=is_practical(findings.regime),
             findings=summary(findings),
             figures=draw_all(findings),
-            columns=findings.sample.columns[:_MOST_LISTED_COLUMNS],
+            columns=findings.sample.columns[:_MAX_LISTED_COLUMNS],
             n_columns=len(findings.sample.columns),
         )
     return write_page(folder / "report.html", page, record)

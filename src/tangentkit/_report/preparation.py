@@ -11,16 +11,16 @@ from tangentkit._base.validation import as_samples
 from tangentkit._data.dataset import Dataset
 from tangentkit._data.encoding import ColumnReading, TableEncoder
 from tangentkit._data.leaks import warn_of_leaks
-from tangentkit._data.spellings import merge_spellings
-from tangentkit._data.target import label_text, match_classes
+from tangentkit._data.target import match_classes, merge_spellings
 from tangentkit._data.training_rows import judge_task, rows_with_target, stratified_order
+from tangentkit._data.values.spelling import label_text
 from tangentkit._report.settings import Sampling
 from tangentkit._report.targets import Classes, Quantity, read_target
 
-_FEWEST_ROWS = 4
+_MIN_ROWS = 4
 _FEW_INPUTS = 5
 # Fewer left-out rows than this give a noisier score than cross-validation does.
-_FEWEST_HELD_OUT = 1000
+_MIN_HELD_OUT = 1000
 # Rows that agree to this many decimals differ only by the rounding of their scaling.
 _SAME_ROW_DECIMALS = 12
 
@@ -68,7 +68,7 @@ def prepare(
     settings: Sampling,
     limit: int,
     rng: np.random.Generator,
-    most_held_out: int = 0,
+    max_held_out: int = 0,
 ) -> Sample:
     notes = list(dataset.notes)
     dataset = replace(dataset, target=merge_spellings(dataset.target, notes))
@@ -76,7 +76,7 @@ def prepare(
     coding, truth = read_target(dataset.target.iloc[usable], task)
 
     chosen, spare = _subsample(truth, isinstance(coding, Classes), limit, rng, notes)
-    spare = spare[: most_held_out if len(spare) >= min(_FEWEST_HELD_OUT, limit) else 0]
+    spare = spare[: max_held_out if len(spare) >= min(_MIN_HELD_OUT, limit) else 0]
     n, both = len(chosen), np.concatenate([chosen, spare])
     X, columns = _features(dataset, usable[both], n, notes)
     groups = _identical_rows(X[:n])
@@ -112,10 +112,10 @@ def _usable_rows(dataset: Dataset, settings: Sampling, notes: list[str]) -> tupl
         wanted = match_classes(settings.classes, list(target.iloc[usable].unique()))
         usable = usable[target.iloc[usable].isin(wanted).to_numpy()]
         notes.append(f"Only classes {listing(map(label_text, wanted))} are used, as asked.")
-    if len(usable) < _FEWEST_ROWS:
+    if len(usable) < _MIN_ROWS:
         raise InputError(
             f"{dataset.name} has {count(len(usable), 'row')} with a target, and the analysis needs "
-            f"at least {_FEWEST_ROWS}."
+            f"at least {_MIN_ROWS}."
         )
     task = "classification" if settings.classes else settings.task
     return task or judge_task(target.iloc[usable], dataset.spellings.values(), notes), usable

@@ -12,9 +12,9 @@ _ROUNDINGS: dict[type[np.floating[Any]], int] = {np.float64: 64, np.float32: 16}
 # A difference that should be zero is within these sizes, and has only a few binary digits.
 _RESIDUES, _RESIDUE_BITS = (1e-20, 2e-6), 8
 # A fill value is at least this large, and this many times the other values' range beyond them.
-_LEAST_FILL, FILL_DISTANCE = 999, 1e6
+_MIN_FILL, FILL_DISTANCE = 999, 1e6
 # Several different values below this size are amounts, however small the rest of the column.
-_LARGEST_AMOUNT = 1e9
+_MAX_AMOUNT = 1e9
 NO_LIMIT = float(np.finfo(np.float64).max)
 
 
@@ -40,7 +40,7 @@ def is_constant(values: Array, low: Array, high: Array) -> Array:
 def fill_limits(values: Array) -> Array:
     """Return for each column the size past which a cell is a fill value, or else `NO_LIMIT`."""
     limits = np.full(values.shape[1], NO_LIMIT)
-    large = np.fmax(-np.fmin.reduce(values), np.fmax.reduce(values)) >= _LEAST_FILL
+    large = np.fmax(-np.fmin.reduce(values), np.fmax.reduce(values)) >= _MIN_FILL
     for column in np.flatnonzero(large):
         distinct = np.unique(values[~np.isnan(values[:, column]), column])
         distinct = distinct[np.argsort(np.abs(distinct), kind="stable")]
@@ -50,8 +50,8 @@ def fill_limits(values: Array) -> Array:
             reach = sizes + FILL_DISTANCE * ranges
         # The measurements are at least half of the distinct values, and differ by over rounding.
         ends = (ranges > 1e-12 * sizes) & (2 * np.arange(1, len(sizes) + 1) >= len(sizes))
-        ends = ends[:-1] & (sizes[1:] > reach[:-1]) & (sizes[1:] >= _LEAST_FILL)
-        ends &= sizes[1:] >= sizes.max(where=sizes < _LARGEST_AMOUNT, initial=0)
+        ends = ends[:-1] & (sizes[1:] > reach[:-1]) & (sizes[1:] >= _MIN_FILL)
+        ends &= sizes[1:] >= sizes.max(where=sizes < _MAX_AMOUNT, initial=0)
         if ends.any():
             limits[column] = reach[np.argmax(ends)]
     return limits

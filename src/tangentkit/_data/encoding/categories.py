@@ -10,13 +10,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from tangentkit._base.arrays import Array
-from tangentkit._data.encoding.cells import fold, parse_truth
 from tangentkit._data.encoding.table import Column
+from tangentkit._data.values.spelling import fold
+from tangentkit._data.values.words import BOOLEANS, MISSING_IN_TEXT, is_missing
 
 MOST_CATEGORIES = 256
 
 # Answers that people type in either case.
 _ANSWERS = frozenset(["", "m", "f", "y", "n", "t", "yes", "no"])
+_TRUTHS = {
+    **dict.fromkeys(["1", "true", "t", "yes", "y"], True),
+    **dict.fromkeys(["0", "false", "f", "no", "n"], False),
+}
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,9 @@ class Categories:
 
     @property
     def kind(self) -> str:
-        return "yes/no" if _are_truths(self.labels) else "category"
+        words = [label for label in self.labels if label not in MISSING_IN_TEXT]
+        booleans = {BOOLEANS.get(word.lower()) for word in words if not is_missing(word)}
+        return "yes/no" if _are_truths(words) or booleans == {True, False} else "category"
 
     @property
     def note(self) -> str:
@@ -77,7 +84,7 @@ def count_categories(column: Column, counts: Array) -> dict[str, float]:
     truths = _are_truths(column.labels)
     groups: defaultdict[object, dict[str, float]] = defaultdict(dict)
     for label, total in zip(column.labels, np.bincount(column.codes, counts).tolist(), strict=True):
-        groups[parse_truth(label) if truths else fold(label)][label] = total
+        groups[_TRUTHS.get(fold(label)) if truths else fold(label)][label] = total
     may_split = not truths and not groups.keys() <= _ANSWERS
     totals: dict[str, float] = {}
     for spellings in groups.values():
@@ -98,19 +105,19 @@ def find_labels(labels: Sequence[str], known: Sequence[str]) -> Array:
 
 
 def _truth_key(label: str) -> str:
-    truth = parse_truth(label)
+    truth = _TRUTHS.get(fold(label))
     return label if truth is None else str(truth)
 
 
 def _are_truths(labels: Sequence[str]) -> bool:
-    truths = {parse_truth(label) for label in labels[:50] if label}
+    truths = {_TRUTHS.get(fold(label)) for label in labels[:50] if label}
     return len(labels) <= 50 and truths == {True, False}
 
 
 def _case_matters(spellings: dict[str, float]) -> bool:
     """Spot short codes in regular use that only case tells apart: a and A, or Aa and AA."""
-    least = max(2, sum(spellings.values()) / 10)
-    regular = [label for label, total in spellings.items() if total >= least]
+    minimum = max(2, sum(spellings.values()) / 10)
+    regular = [label for label, total in spellings.items() if total >= minimum]
     if len(regular) < 2 or not all(label.isalpha() and len(label) <= 2 for label in regular):
         return False
     mixed = any(not (label.islower() or label.isupper()) for label in regular)

@@ -11,10 +11,11 @@ import pandas as pd
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import listing
-from tangentkit._data.encoding.cells import are_strays, describe_strays
+from tangentkit._data.encoding.measures import describe_strays
 from tangentkit._data.encoding.scaling import weighted_sum
 from tangentkit._data.encoding.table import Column
-from tangentkit._data.values.dates import ZONED, parse_dates, proved_order
+from tangentkit._data.values.column import TextColumn
+from tangentkit._data.values.dates import ZONED, parse_dates
 from tangentkit._data.values.words import is_missing
 
 _DAY = 86_400
@@ -25,7 +26,7 @@ _CYCLES = {
     "weekday": (7 * _DAY, _DAY),
     "season": (_YEAR, _YEAR // 12),
 }
-_FEWEST_DATES = 20
+_MIN_DATES = 20
 
 
 @dataclass(frozen=True)
@@ -45,16 +46,20 @@ class Date:
     centres: tuple[float, ...]
 
     @classmethod
-    def fit(cls, column: Column, counts: Array) -> Date | None:
-        """Return None unless the cells are dates."""
-        day_first = None if column.cells.dtype.kind == "M" else proved_order(column.labels)
+    def fit(
+        cls, column: Column, counts: Array, text: TextColumn | None, day_first: bool | None
+    ) -> Date | None:
+        """Fit moments, or their `text`. Return None if the order of day and month is in doubt."""
         moments = _parse(column, None, day_first)
         if not (present := np.asarray(moments.notna())).any():
             return None
-        unread = _unread(column, moments, ())
-        if not are_strays(counts[unread].sum(), counts[present].sum()):
-            return None
-        strays = tuple(sorted({column.labels[column.codes[at]] for at in np.flatnonzero(unread)}))
+        strays: tuple[str, ...] = ()
+        if text is not None:
+            readable = np.bincount(column.codes, present) > 0
+            if not text.holds_dates(readable):
+                return None
+            unread = text.strays(np.where(readable, 0, np.nan))
+            strays = tuple(column.labels[code] for code in unread)
         zone = _zone_name(moments)
         moments = _in_zone(moments[present], zone)
         clock = _seconds(moments.tz_localize(None))
@@ -83,9 +88,14 @@ class Date:
 
     def _moments(self, column: Column) -> pd.DatetimeIndex:
         moments = _parse(column, self.zone, self.day_first)
-        if (unread := _unread(column, moments, self.strays)).any():
-            advice = ", but held dates in training. Write it as 2024-12-31, or leave it empty."
-            column.refuse(int(unread.argmax()), advice)
+        if column.cells.dtype.kind != "M":
+            strays = set(self.strays)
+            missing = [is_missing(label) or label in strays for label in column.labels]
+            gaps = np.array(missing, dtype=bool)[column.codes]
+            if (unread := moments.isna() & ~gaps).any():
+                advice = ", but held dates in training. Write it as 2024-12-31, or leave it empty."
+                column.refuse(int(unread.argmax()), advice)
+            moments = pd.DatetimeIndex(moments.where(~gaps))
         return _in_zone(moments, self.zone)
 
 
@@ -102,14 +112,6 @@ def _parse(column: Column, zone: str | None, day_first: bool | None) -> pd.Datet
         return moments[column.codes]
     local = _in_zone(moments, zone or "UTC").tz_convert("UTC")
     return pd.DatetimeIndex(moments.tz_localize("UTC").where(zoned, local))[column.codes]
-
-
-def _unread(column: Column, moments: pd.DatetimeIndex, strays: tuple[str, ...]) -> Array:
-    if column.cells.dtype.kind == "M":
-        return np.zeros(len(moments), dtype=bool)
-    known = set(strays)
-    gaps = np.array([is_missing(label) or label in known for label in column.labels], dtype=bool)
-    return moments.isna() & ~gaps[column.codes]
 
 
 def _zone_name(moments: pd.DatetimeIndex) -> str | None:
@@ -138,7 +140,7 @@ def _seconds(moments: pd.DatetimeIndex, origin: int = 0) -> Array:
 
 def _supported_cycles(clock: Array) -> tuple[str, ...]:
     """Keep the cycles seen twice over, at three phases or more, by dates that are close enough."""
-    if len(clock) < _FEWEST_DATES:
+    if len(clock) < _MIN_DATES:
         return ()
     span, usual_gap = clock[-1] - clock[0], np.median(np.diff(clock))
     return tuple(

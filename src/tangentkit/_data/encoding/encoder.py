@@ -70,7 +70,7 @@ class TableEncoder:
         counts = counts[counts > 0]
         survey = Survey(table, counts)
         scaling = Scaling.fit(survey.measured, survey.values, counts)
-        readings = _read_columns(table.names, survey, scaling, counts)
+        readings = _describe_columns(table.names, survey, scaling, counts)
         rules = {k: rule for k, rule in survey.rules.items() if readings[k].kind != "dropped"}
         return cls(readings, table.named, scaling, dict(sorted(rules.items())))
 
@@ -102,6 +102,11 @@ class TableEncoder:
         """Return a reading for each training column, in order."""
         return list(self._readings)
 
+    def decimal_marks(self) -> dict[int, str]:
+        """Return, by column, the marks that training needed to read numbers from text."""
+        rules = self._rules.items()
+        return {k: rule.decimal for k, rule in rules if isinstance(rule, Number) and rule.decimal}
+
     @property
     def n_outputs(self) -> int:
         return len(self._order)
@@ -122,7 +127,7 @@ class TableEncoder:
         content = {
             "readings": [[each.name, each.kind, each.detail] for each in self._readings],
             "named": self._named,
-            "scaling": {k: v for k, v in plain_fields(self._scaling).items() if v is not None},
+            "scaling": plain_fields(self._scaling),
             "rules": [[k, keys[type(rule)], plain_fields(rule)] for k, rule in self._rules.items()],
         }
         return seal(content)
@@ -177,7 +182,7 @@ class TableEncoder:
         return np.argsort(self._block_sources, kind="stable")
 
 
-def _read_columns(
+def _describe_columns(
     names: tuple[str, ...], survey: Survey, scaling: Scaling, counts: Array
 ) -> tuple[ColumnReading, ...]:
     dropped, gaps = dict(survey.dropped), dict(survey.gaps)

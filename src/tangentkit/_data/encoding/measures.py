@@ -3,29 +3,24 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from tangentkit._base.arrays import Array
+from tangentkit._base.errors import listing
 from tangentkit._data.encoding.categories import find_labels
-from tangentkit._data.encoding.cells import (
-    are_strays,
-    describe_strays,
-    parse_number,
-    tidy,
-)
 from tangentkit._data.encoding.table import EXACT_INTEGERS, Column
-from tangentkit._data.values.spelling import label_text
+from tangentkit._data.values.column import TextColumn
+from tangentkit._data.values.numbers import NUMERAL
+from tangentkit._data.values.spelling import label_text, single_spaced
 from tangentkit._data.values.words import is_missing
 
 NOT_FINITE = ", but numbers must be finite and within float64. Replace it or leave the cell empty."
-_MOST_CODES = 20
 _SPAN = re.compile(r"(-?[0-9]+ days?,? \+?)?[0-9]+:[0-5][0-9](:[0-5][0-9](\.[0-9]+)?)?")
-_LEADING_ZERO = re.compile(r"0[0-9]+")
 
 
 @dataclass(frozen=True)
@@ -33,42 +28,46 @@ class Number:
     """Numbers, less `origin`, which keeps the last digits of integers too long for float64.
 
     `strays` are the few words found among the numbers in training. They count as gaps.
+    `decimal` is the decimal mark, if training needed one to read its text.
     """
 
     kind: ClassVar[str] = "number"
     origin: int = 0
     strays: tuple[str, ...] = ()
+    decimal: str | None = None
 
     @classmethod
-    def fit(cls, column: Column, counts: Array) -> Number | None:
-        """Return None unless the cells are quantities."""
-        if column.numbers is not None:
-            return cls()
-        parsed = {label: parse_number(label) for label in column.labels}
-        numerals = {k: v for k, v in parsed.items() if v is not None and not np.isnan(v)}
-        strays = tuple(label for label, number in parsed.items() if number is None)
-        totals = dict(zip(parsed, np.bincount(column.codes, counts), strict=True))
-        n_numbers, n_strays = (sum(totals[label] for label in part) for part in (numerals, strays))
-        if not numerals or (strays and (len(numerals) < 10 or not are_strays(n_strays, n_numbers))):
+    def fit(cls, column: Column, text: TextColumn, decimal: str | None) -> Number | None:
+        """Return None for numbers that are in doubt, or are codes made text on purpose."""
+        readable = text.are_numbers(decimal)
+        if not readable.any() or not text.holds_numbers(readable):
             return None
-        if _are_codes(column, numerals, n_numbers):
+        if text.are_codes(readable) and pd.api.types.infer_dtype(column.cells) == "string":
             return None
-        too_long = all(EXACT_INTEGERS / 2 < abs(number) < 1e30 for number in numerals.values())
-        return cls(int(min(numerals.values())) if too_long else 0, strays)
+        if decimal == "." and all(map(NUMERAL.fullmatch, text.words[readable].tolist())):
+            decimal = None
+        values = text.numbers(decimal)
+        sizes = np.abs(values[readable])
+        too_long = np.all((sizes > EXACT_INTEGERS / 2) & (sizes < 1e30))
+        strays = tuple(column.labels[code] for code in text.strays(values))
+        return cls(int(values[readable].min()) if too_long else 0, strays, decimal)
 
     def read(self, column: Column) -> Array:
         if column.numbers is not None and not self.origin:
             return column.numbers
-        values = np.full(len(column.labels), np.nan)
-        strays = set(self.strays)
-        for code, label in enumerate(column.labels):
-            number = parse_number({"True": "1", "False": "0"}.get(label, label))
-            if number is not None:
-                exactly = self.origin and np.isfinite(number)
-                values[code] = float(Decimal(label) - self.origin) if exactly else number
-            elif label not in strays:
-                column.refuse_label(code, ", but held numbers in training. Correct or empty it.")
+        if self.decimal == ",":
+            cells = column.cells.astype(object).map(_with_comma, na_action="ignore")
+            column = replace(column, cells=cells)
+        respelt = dict.fromkeys(self.strays, "") | {"True": "1", "False": "0"}
+        text = TextColumn(pd.Series([respelt.get(each, each) for each in column.labels]))
+        values = text.numbers(self.decimal, self._less_origin if self.origin else float)
+        for code in text.strays(values):
+            column.refuse_label(code, ", but held numbers in training. Correct or empty it.")
         return values[column.codes]
+
+    def _less_origin(self, numeral: str) -> float:
+        number = float(numeral)
+        return float(Decimal(numeral) - self.origin) if np.isfinite(number) else number
 
     @property
     def note(self) -> str:
@@ -84,7 +83,7 @@ class Rank:
 
     @classmethod
     def fit(cls, dtype: pd.CategoricalDtype) -> Rank:
-        return cls(tuple(tidy(label_text(value)) for value in dtype.categories))
+        return cls(tuple(single_spaced(label_text(value)) for value in dtype.categories))
 
     def read(self, column: Column) -> Array:
         ranks = find_labels(column.labels, self.labels)
@@ -122,7 +121,7 @@ class Duration:
 
 
 def _seconds(label: str) -> float:
-    if parse_number(label) is not None:  # A bare number has no unit.
+    if NUMERAL.fullmatch(label):  # A bare number has no unit.
         return np.nan
     if label.count(":") == 1:
         label += ":00"
@@ -132,11 +131,12 @@ def _seconds(label: str) -> float:
         return np.nan
 
 
-def _are_codes(column: Column, numerals: dict[str, float], count: float) -> bool:
-    """Spot whole numbers that were made text on purpose: 02134, or a few that keep recurring."""
-    if pd.api.types.infer_dtype(column.cells) != "string":
-        return False
-    if not all(number.is_integer() for number in numerals.values()):
-        return False
-    few = len(set(numerals.values())) <= min(_MOST_CODES, count / 3)
-    return few or any(map(_LEADING_ZERO.fullmatch, numerals))
+def _with_comma(cell: Any) -> str:
+    """A cell that is already a number keeps its value, whatever mark the text beside it has."""
+    return cell if isinstance(cell, str) else label_text(cell).replace(".", ",")
+
+
+def describe_strays(strays: tuple[str, ...]) -> str:
+    if not strays:
+        return ""
+    return f"{listing((f'{stray!r:.30}' for stray in strays), most=3)} read as missing"

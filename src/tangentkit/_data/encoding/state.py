@@ -37,8 +37,9 @@ def unseal(state: Any) -> dict[str, Any]:
 
 
 def plain_fields(part: Any) -> dict[str, Any]:
-    """Return a dataclass's fields, with lists for its arrays and tuples."""
-    return {field.name: _plain(getattr(part, field.name)) for field in dataclasses.fields(part)}
+    """Return a dataclass's fields, with lists for arrays and tuples, less any left unset."""
+    values = {field: getattr(part, field.name) for field in dataclasses.fields(part)}
+    return {f.name: _plain(v) for f, v in values.items() if not (v is None and f.default is None)}
 
 
 def frozen_fields(fields: dict[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from tangentkit._data.encoding.categories import Categories, count_categories
 from tangentkit._data.encoding.dates import Date
 from tangentkit._data.encoding.measures import NOT_FINITE, Duration, Number, Rank
 from tangentkit._data.encoding.table import EXACT_INTEGERS, Column, Table
+from tangentkit._data.values.column import TextColumn, proved_decimals, proved_orders
+from tangentkit._data.values.words import MISSING_IN_TEXT
 
 Measure: TypeAlias = Number | Rank | Duration | Date
 Rule: TypeAlias = Measure | Categories
@@ -45,19 +47,15 @@ class Survey:
         keys = self._keys()
         plain = np.isin(table.kinds, list("iuf"))
         plain[keys] = plain[self._long_integers()] = False
-        categorical = {source: table.column(source) for source in keys}
-        measures: dict[int, Measure] = {}
-        for source in sorted(set(np.flatnonzero(~plain).tolist()) - set(keys)):
-            column = table.column(source)
-            if measure := _fit_measure(column, counts):
-                measures[source], plain[source] = measure, True
-            else:
-                categorical[source] = column
+        others = {source: table.column(source) for source in np.flatnonzero(~plain).tolist()}
+        measures = _fit_measures({k: each for k, each in others.items() if k not in keys}, counts)
         self.rules.update(measures)
+        plain[list(measures)] = True
         self.measured = np.flatnonzero(plain)
         self.values = read_measures(table, self.measured, self.measured, self.rules)
-        for source, column in categorical.items():
-            self._fit_categories(source, column)
+        for source, column in others.items():
+            if source not in measures:
+                self._fit_categories(source, column)
 
     def _keys(self) -> list[int]:
         """Find whole numbers named like a key. They are labels, and never quantities."""
@@ -71,7 +69,8 @@ class Survey:
             if not is_key and not _COUNTER_NAME.fullmatch(words):
                 continue
             column = table.column(source)
-            if all(label.lstrip("-").isdecimal() for label in column.labels if label) and (
+            labels = set(column.labels) - MISSING_IN_TEXT
+            if all(label.lstrip("-").isdecimal() for label in labels) and (
                 is_key or self._counts_rows(column)
             ):
                 keys.append(source)
@@ -91,7 +90,7 @@ class Survey:
 
     def _fit_categories(self, source: int, column: Column) -> None:
         totals = count_categories(column, self._counts)
-        sizes = np.array([total for label, total in totals.items() if label])
+        sizes = np.array([total for label, total in totals.items() if label not in MISSING_IN_TEXT])
         if len(totals) == 1:
             self.dropped[source] = "constant" if len(sizes) else "empty"
         elif len(sizes) >= 3 and sizes[sizes < 2].sum() >= _NEARLY_ALL * sizes.sum():
@@ -133,13 +132,33 @@ def read_measures(table: Table, sources: Array, positions: Array, rules: dict[in
     return values
 
 
-def _fit_measure(column: Column, counts: Array) -> Measure | None:
-    dtype = column.cells.dtype
-    if isinstance(dtype, pd.CategoricalDtype):
-        return Rank.fit(dtype) if dtype.ordered else None
-    if dtype.kind == "M":
-        return Date.fit(column, counts)
-    return Number.fit(column, counts) or Date.fit(column, counts) or Duration.fit(column)
+def _fit_measures(columns: dict[int, Column], counts: Array) -> dict[int, Measure]:
+    """Return the rules of the columns that are not unordered categories."""
+    found: dict[int, Measure | None] = {}
+    texts: dict[int, TextColumn] = {}
+    for source, column in columns.items():
+        dtype = column.cells.dtype
+        if isinstance(dtype, pd.CategoricalDtype):
+            found[source] = Rank.fit(dtype) if dtype.ordered else None
+        elif dtype.kind == "M" or isinstance(dtype, pd.PeriodDtype):
+            found[source] = Date.fit(column, counts, None, None)
+        elif column.numbers is not None:
+            found[source] = Number()
+        else:
+            texts[source] = TextColumn(pd.Series(column.labels), np.bincount(column.codes, counts))
+    decimals = proved_decimals(text for text in texts.values() if text.kind == "number")
+    orders = proved_orders(text for text in texts.values() if text.kind == "date")
+    for source, text in texts.items():
+        if text.kind == "number":
+            # A mark that only other columns prove matters only where this one is in doubt.
+            marks = decimals if text.doubtful_number() is not None else ()
+            found[source] = Number.fit(columns[source], text, text.decimal(marks))
+        elif text.kind == "date":
+            order = text.dayfirst(orders if text.doubtful_date() is not None else ())
+            found[source] = Date.fit(columns[source], counts, text, order)
+        else:
+            found[source] = Duration.fit(columns[source])
+    return {source: rule for source, rule in found.items() if rule is not None}
 
 
 def _row_codes(values: Array) -> Array:

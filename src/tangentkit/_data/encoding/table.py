@@ -16,11 +16,10 @@ import pandas as pd
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing
 from tangentkit._base.memory import require_memory
-from tangentkit._data.encoding.cells import fold, tidy
 from tangentkit._data.encoding.frames import to_pandas
-from tangentkit._data.values.spelling import label_text
+from tangentkit._data.values.spelling import fold, label_text, single_spaced
 
-MOST_COLUMNS = 200_000
+MAX_COLUMNS = 200_000
 EXACT_INTEGERS = 2**53
 
 
@@ -34,7 +33,7 @@ class Column:
 
     @property
     def labels(self) -> list[str]:
-        """The distinct cells as tidy text, sorted. A missing cell is the empty text."""
+        """The distinct cells as single-spaced text, sorted. A missing cell is the empty text."""
         return self._factorised[0]
 
     @property
@@ -66,7 +65,9 @@ class Column:
         codes, values = pd.factorize(cells)
         # An index would widen float32, and so turn 0.1 into 0.10000000149.
         distinct = values.to_numpy() if values.dtype.kind == "f" else values.tolist()
-        texts = [tidy(label_text(value)) for value in distinct] + [""] * bool((codes < 0).any())
+        texts = [single_spaced(label_text(value)) for value in distinct] + [""] * bool(
+            (codes < 0).any()
+        )
         labels = sorted(set(texts))
         places = {label: place for place, label in enumerate(labels)}
         return labels, np.array([places[text] for text in texts], dtype=np.intp)[codes]
@@ -95,9 +96,9 @@ class Table:
         self.data: Any = data if isinstance(data, pd.DataFrame) else _as_frame_or_array(data)
         self.is_frame = isinstance(self.data, pd.DataFrame)
         n_rows, n_columns = self.data.shape
-        if n_columns > MOST_COLUMNS:
+        if n_columns > MAX_COLUMNS:
             raise InputError(
-                f"The table has {n_columns:,} columns, and the limit is {MOST_COLUMNS:,}. "
+                f"The table has {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
                 "Keep fewer, or transpose it if its samples are in columns."
             )
         headers = self.data.columns.tolist() if self.is_frame else range(n_columns)
@@ -194,7 +195,7 @@ def _name(header: Any) -> str:
 def _match_names(wanted: Sequence[str], present: Sequence[str]) -> Array:
     """Match exact names first, then near ones. Repeated names pair up in order."""
     found = np.full(len(wanted), -1)
-    for key in (str, tidy, fold):
+    for key in (str, single_spaced, fold):
         free: defaultdict[str, deque[int]] = defaultdict(deque)
         for position in np.setdiff1d(np.arange(len(present)), found).tolist():
             free[key(present[position])].append(position)

@@ -18,9 +18,8 @@ from tangentkit._data.names import column_names
 from tangentkit._data.options import DELIMITER_NAMES, ReadOptions
 from tangentkit._data.source import Source
 from tangentkit._data.text.charset import read_lines
-from tangentkit._data.text.delimiter import find_delimiter
 from tangentkit._data.text.layout import Layout, find_layout
-from tangentkit._data.text.records import Record, split_records
+from tangentkit._data.text.records import Record, find_delimiter, split_records
 from tangentkit._data.values.words import MISSING_IN_TEXT
 
 _SEP_LINE = re.compile(r'(?i)"?sep=(.)"?[,;\s]*')

@@ -34,7 +34,7 @@ _DAMAGE = (
     OSError,  # From bzip2.
 )
 # NumPy's default of 10,000 bytes is too few for the names of 600 columns.
-_MOST_HEADER_BYTES = 64 * MAX_COLUMNS
+_MAX_HEADER_BYTES = 64 * MAX_COLUMNS
 # How SciPy and the package sparse save a matrix, and how people save one by hand.
 _SPARSE_PARTS = (
     {"data", "format", "shape"},
@@ -90,11 +90,11 @@ def _read_array(stream: IO[bytes], size: int) -> Array | None:
         npy_format.read_array_header_1_0 if is_first_version else npy_format.read_array_header_2_0
     )
     try:
-        shape, _, dtype = read(stream, max_header_size=_MOST_HEADER_BYTES)
+        shape, _, dtype = read(stream, max_header_size=_MAX_HEADER_BYTES)
     except (MemoryError, *_DAMAGE):  # Python's parser reports deep nesting as a lack of memory.
         raise InputError(
             "The NumPy file is cut short or damaged, or its columns' names pass the limit of "
-            f"{format_bytes(_MOST_HEADER_BYTES)}. Download or save it again."
+            f"{format_bytes(_MAX_HEADER_BYTES)}. Download or save it again."
         ) from None
     if dtype.hasobject:
         return None
@@ -107,5 +107,5 @@ def _read_array(stream: IO[bytes], size: int) -> Array | None:
             "several arrays: save those with numpy.savez."
         )
     stream.seek(0)
-    array = npy_format.read_array(stream, allow_pickle=False, max_header_size=_MOST_HEADER_BYTES)
+    array = npy_format.read_array(stream, allow_pickle=False, max_header_size=_MAX_HEADER_BYTES)
     return array.astype(array.dtype.newbyteorder("="), copy=False)

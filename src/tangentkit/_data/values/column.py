@@ -1,9 +1,10 @@
-"""One column of text, and the ways in which it could be read.
+"""What type a column of text has. Files and data frames are both judged here.
 
 The work is done on the column's distinct words, which are usually far fewer than its cells.
 """
 
-from collections.abc import Callable, Collection
+import re
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -12,49 +13,68 @@ import pandas as pd
 
 from tangentkit._base.arrays import Array
 from tangentkit._data.values.dates import DATE, parse_dates
-from tangentkit._data.values.numbers import NUMBER, parse_numbers, readable_with
+from tangentkit._data.values.numbers import NUMBER, NUMERAL, plain_numerals, readable_with
 from tangentkit._data.values.words import BOOLEANS, is_missing, is_value, missing_in_text, tidy
 
 Kind: TypeAlias = Literal["number", "boolean", "date", "text"]
 
-_STRAY_SHARE = 0.05
 _SAMPLE = 300
+_MAX_CODES = 20
 
 
 class TextColumn:
-    def __init__(self, cells: "pd.Series[Any]") -> None:
+    """Cells of text. `weights` says how many rows each cell stands for."""
+
+    def __init__(self, cells: "pd.Series[Any]", weights: Array | None = None) -> None:
         self._codes, distinct = pd.factorize(cells.to_numpy(object), use_na_sentinel=False)
         distinct = np.where(pd.isna(distinct), "", distinct)
         self.words = pd.Series([tidy(str(word)) for word in distinct], dtype=object)
-        self._counts = np.bincount(self._codes)
+        self._counts = np.bincount(self._codes, weights)
 
     @cached_property
     def kind(self) -> Kind:
         """The type that all but a few stray cells have."""
         if not self._filled.any():
             return "number" if missing_in_text(self.words).all() else "text"
-        sample = self.words[self._filled]
-        if (
-            len(sample) > _SAMPLE
-            and sample.iloc[:: len(sample) // _SAMPLE].map(is_value).mean() < 0.5
-        ):
+        if self._filled.sum() > _SAMPLE and self._sample().map(is_value).mean() < 1 / 3:
             return "text"
-        if self._nearly_all(self._numbers_with["."] | self._numbers_with[","]):
+        if self.holds_numbers(self._numbers_with["."] | self._numbers_with[","]):
             return "number"
         if self._booleans.notna()[self._filled].all():
             return "boolean"
         if self.words.str.fullmatch(DATE).any():
             either = ~pd.isna(self._dates_with[True]) | ~pd.isna(self._dates_with[False])
-            if self._nearly_all(either):
+            if self.holds_dates(either):
                 return "date"
         return "text"
 
-    def _nearly_all(self, readable: Array) -> bool:
+    def holds_numbers(self, readable: Array) -> bool:
+        """Say whether the words that are not `readable` are few enough to be slips."""
+        is_varied = readable.sum() >= 10 and not self.are_codes(readable)
+        return self._few_strays(readable, 0.1 if is_varied else 0.05)
+
+    def holds_dates(self, readable: Array) -> bool:
+        return self._few_strays(readable, 0.1)
+
+    def are_codes(self, chosen: Array) -> bool:
+        """Say whether words are whole numbers that could be codes: 02134, or a few that recur."""
+        words = self.words[chosen].tolist()
+        if not all(NUMERAL.fullmatch(word) and float(word).is_integer() for word in words):
+            return False
+        few = len(set(map(float, words))) <= min(_MAX_CODES, self._counts[chosen].sum() / 3)
+        return few or any(re.fullmatch("0[0-9]+", word) for word in words)
+
+    def _few_strays(self, readable: Array, fraction: float) -> bool:
         strays = self._filled & ~readable
         good, bad = self._counts[readable].sum(), self._counts[strays].sum()
-        few = bad <= _STRAY_SHARE * (good + bad) or (bad == 1 and good >= 4)
+        few = bad <= fraction * (good + bad) or (bad == 1 and good >= 4)
         # A word or two, such as "unknown", among many different values.
-        return few or (strays.sum() <= 2 and readable.sum() >= 20 and bad < good)
+        return bool(few or (strays.sum() <= 2 and readable.sum() >= 20 and bad < good))
+
+    def _sample(self) -> "pd.Series[str]":
+        """Return some of the filled cells, with each word about as common as in the column."""
+        ends = np.cumsum(self._counts[self._filled])
+        return self.words[self._filled].iloc[ends.searchsorted(np.linspace(0, ends[-1], _SAMPLE))]
 
     @cached_property
     def _filled(self) -> Array:
@@ -93,10 +113,23 @@ class TextColumn:
         day, month = self._dates_with[True], self._dates_with[False]
         return self.first_row(~pd.isna(day) & ~pd.isna(month) & (day != month))
 
-    def numbers(self, decimal: str) -> Array:
-        readable = self._numbers_with[decimal]
+    def decimal(self, elsewhere: Collection[str]) -> str | None:
+        """The mark that the column proves or, if it proves none, that the other columns do."""
+        return only(self.decimal_proofs() or elsewhere)
+
+    def dayfirst(self, elsewhere: Collection[bool]) -> bool | None:
+        return only(self.dayfirst_proofs() or elsewhere)
+
+    def are_numbers(self, decimal: str | None) -> Array:
+        """Mark the words that are numbers. With no known mark, 1.234 is one and 1,234 is not."""
+        if decimal is None:
+            return self._numbers_with["."] & ~(self._numbers_with[","] & self._matching(".*,"))
+        return self._numbers_with[decimal]
+
+    def numbers(self, decimal: str | None, parse: Callable[[str], float] = float) -> Array:
+        readable = self.are_numbers(decimal)
         values = np.full(len(self.words), np.nan)
-        values[readable] = parse_numbers(self.words[readable], decimal)
+        values[readable] = list(map(parse, plain_numerals(self.words[readable], decimal or ".")))
         return values[self._codes]
 
     def dates(self, dayfirst: bool) -> Array:
@@ -145,3 +178,15 @@ class TextColumn:
 
     def _matching(self, pattern: str) -> Array:
         return self.words.str.match(pattern).to_numpy(bool)
+
+
+def proved_decimals(columns: Iterable[TextColumn]) -> set[str]:
+    return {mark for column in columns for mark in column.decimal_proofs()}
+
+
+def proved_orders(columns: Iterable[TextColumn]) -> set[bool]:
+    return {order for column in columns for order in column.dayfirst_proofs()}
+
+
+def only(choices: Collection[Any]) -> Any:
+    return next(iter(choices)) if len(choices) == 1 else None

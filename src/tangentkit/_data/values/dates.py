@@ -37,7 +37,9 @@ def parse_dates(words: Iterable[str], dayfirst: bool | None) -> Array:
         return f"{year}-{second}-{first}" if dayfirst else f"{year}-{first}-{second}"
 
     def spelt(word: str) -> str:
-        if not DATE.fullmatch(word) or (dayfirst is None and _PARTS.match(word)):
+        if not DATE.fullmatch(word):
+            return ""
+        if dayfirst is None and (parts := _PARTS.match(word)) and int(parts[1]) != int(parts[2]):
             return ""
         return _PARTS.sub(year_first, word)
 
@@ -51,14 +53,6 @@ def parse_dates(words: Iterable[str], dayfirst: bool | None) -> Array:
     rest &= ~dates.str.match(r"\d{4}.(?:1[3-9]|[2-9]\d)").to_numpy(bool)
     times[rest] = _to_times(dates[rest], "mixed")
     return times
-
-
-def proved_order(words: Iterable[str]) -> bool | None:
-    """Say whether the day is first. A number past twelve settles that, and so do dots."""
-    dates = [parts for word in words if DATE.fullmatch(word) and (parts := _PARTS.match(word))]
-    day_first = any(int(parts[1]) > 12 or "." in parts[0] for parts in dates)
-    month_first = any(int(parts[2]) > 12 for parts in dates)
-    return None if day_first == month_first else day_first
 
 
 def _to_times(dates: "pd.Series[str]", layout: str) -> Array:

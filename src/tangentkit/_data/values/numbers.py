@@ -7,13 +7,13 @@ import pandas as pd
 
 from tangentkit._base.arrays import Array
 
-_GAPS = " \xa0\u202f\u2009'’"
+_SEPARATORS = " \xa0\u202f\u2009'’"
 _CURRENCY = r"(?:(?:US|[ACR])?\$|[€£¥₹₩₽₺₪฿]|USD|EUR|GBP|CHF|JPY|INR|kr\.?|zł|Kč)"
 _SIGNS = "-+−–"
 
 
 def _pattern(decimal: str) -> str:
-    mark, groups = re.escape(decimal), f"[{_GAPS}{'.' if decimal == ',' else ','}]"
+    mark, groups = re.escape(decimal), f"[{_SEPARATORS}{'.' if decimal == ',' else ','}]"
     # Indian grouping has pairs before the last three digits.
     whole = rf"(?:\d++|[1-9]\d{{0,2}}(?:{groups}\d{{3}})+|[1-9]\d?(?:{groups}\d\d)+{groups}\d{{3}})"
     digits = rf"(?:{whole}(?:{mark}\d*+)?|{mark}\d++)(?:[eE][{_SIGNS}]?\d{{1,99}})?"
@@ -26,7 +26,9 @@ def _pattern(decimal: str) -> str:
 _PATTERNS = {decimal: re.compile(_pattern(decimal)) for decimal in ".,"}
 NUMBER = re.compile(f"{_pattern('.')}|{_pattern(',')}")
 
-_DECORATION = re.compile(rf"{_CURRENCY}|[{_GAPS})]|[^\S\n]")
+NUMERAL = re.compile(r"(?i)[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)")
+
+_DECORATION = re.compile(rf"{_CURRENCY}|[{_SEPARATORS})]|[^\S\n]")
 _PLAIN = str.maketrans({"−": "-", "–": "-", "(": "-", "∞": "inf"})
 
 
@@ -35,8 +37,8 @@ def readable_with(words: "pd.Series[str]", decimal: str) -> Array:
     return np.fromiter(map(bool, map(_PATTERNS[decimal].fullmatch, words.tolist())), bool)
 
 
-def parse_numbers(words: "pd.Series[str]", decimal: str) -> Array:
-    """Parse words that `readable_with` accepts. 12% is 0.12, and (3) and 3- are -3."""
+def plain_numerals(words: "pd.Series[str]", decimal: str) -> list[str]:
+    """Respell, for `float`, words that `readable_with` accepts. 12% is 0.12; (3) and 3- are -3."""
     # As one string, each step is a single pass in C.
     text = "\n".join(word.replace("\n", "") for word in words.tolist())
     if re.search(r"[^-+.,0-9eE\n]", text):
@@ -46,4 +48,4 @@ def parse_numbers(words: "pd.Series[str]", decimal: str) -> Array:
         text = re.sub(r"(?m)^(.+)-$", r"-\1", text)
     if "%" in text:
         text = re.sub(r"(?:[eE]([-+]?\d+))?%", lambda m: f"e{int(m[1] or 0) - 2}", text)
-    return np.array(text.split(), dtype=object).astype(np.float64)
+    return text.split()

@@ -1,4 +1,4 @@
-"""Values as text."""
+"""Values as text, and the key that a label's spellings share."""
 
 import datetime
 import re
@@ -22,7 +22,7 @@ def label_text(value: Any) -> str:
     if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 1e20:
         return str(int(value))
     if isinstance(value, Decimal):
-        return plain_numeral(str(value))
+        return _without_zeros(str(value))
     if isinstance(value, Fraction) and value.denominator != 1:
         return str(float(value))
     if isinstance(value, np.datetime64):
@@ -35,7 +35,16 @@ def label_text(value: Any) -> str:
     return str(value)
 
 
-def plain_numeral(text: str) -> str:
+def single_spaced(text: str) -> str:
+    return " ".join(text.split())
+
+
+def fold(text: str) -> str:
+    """Return a key that ignores stray spaces, case and the difference between 1 and 1.0."""
+    return _without_zeros(single_spaced(text).casefold())
+
+
+def _without_zeros(text: str) -> str:
     if not (match := _DECIMAL.fullmatch(text)):
         return text
     sign, whole, fraction = match.groups()

@@ -1,4 +1,4 @@
-"""Giving each column of a table its type."""
+"""Reading a file's columns as their types, with notes and errors that name the line."""
 
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from tangentkit._base.errors import InputError, count, listing
 from tangentkit._data.contents import Cells
 from tangentkit._data.names import quoted
 from tangentkit._data.options import ReadOptions
-from tangentkit._data.values.column import Kind, TextColumn
+from tangentkit._data.values.column import Kind, TextColumn, only, proved_decimals, proved_orders
 from tangentkit._data.values.words import MISSING_IN_TEXT, is_value
 
 _PARSED_KINDS: dict[str, Kind] = {
@@ -23,7 +23,7 @@ _PARSED_KINDS: dict[str, Kind] = {
     "b": "boolean",
     "M": "date",
 }
-_MOST_NOTES = 12
+_MAX_NOTES = 12
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,10 @@ def type_columns(
     A column in `known` gets that kind whatever it looks like. Its decimal mark and order of day
     and month apply wherever this file leaves them in doubt.
     """
-    return _Typist(cells, options, known or {}).table()
+    return _TableReader(cells, options, known or {}).table()
 
 
-class _Typist:
+class _TableReader:
     def __init__(self, cells: Cells, options: ReadOptions, known: Mapping[str, ColumnType]) -> None:
         self._cells, self._options, self._known = cells, options, known
         self._notes: list[str] = []
@@ -75,9 +75,7 @@ class _Typist:
         if self._commas_likely():
             self._reread([name for name in self._parsed if self._may_be_thousands(name)])
         self._decimals = self._proved_decimals()
-        self._orders = {
-            order for column in self._text_of("date") for order in column.dayfirst_proofs()
-        }
+        self._orders = proved_orders(self._text_of("date"))
 
     def table(self) -> TypedTable:
         columns, types = {}, {}
@@ -87,9 +85,9 @@ class _Typist:
             columns[name] = pd.Series(values, dtype=object) if values.dtype == object else values
         commas = [name for name, found in types.items() if found.decimal == ","]
         notes = ["Numbers were read with the comma as their decimal mark."] if commas else []
-        notes += self._notes[:_MOST_NOTES]
-        if len(self._notes) > _MOST_NOTES:
-            notes.append(f"{len(self._notes) - _MOST_NOTES:,} more such notes are left out.")
+        notes += self._notes[:_MAX_NOTES]
+        if len(self._notes) > _MAX_NOTES:
+            notes.append(f"{len(self._notes) - _MAX_NOTES:,} more such notes are left out.")
         return TypedTable(pd.DataFrame(columns), types, tuple(notes))
 
     def _own_kind(self, name: str) -> Kind:
@@ -128,7 +126,7 @@ class _Typist:
         return (
             self._cells.hints_at_commas
             or any(found.decimal == "," for found in self._known.values())
-            or any("," in column.decimal_proofs() for column in self._text_of("number"))
+            or "," in proved_decimals(self._text_of("number"))
         )
 
     def _may_be_thousands(self, name: str) -> bool:
@@ -146,7 +144,7 @@ class _Typist:
         )
 
     def _proved_decimals(self) -> set[str]:
-        marks = {mark for column in self._text_of("number") for mark in column.decimal_proofs()}
+        marks = proved_decimals(self._text_of("number"))
         floats = (column for column in self._parsed.values() if column.dtype.kind == "f")
         fractions = (np.any(np.modf(column.dropna().to_numpy())[0]) for column in floats)
         if self._cells.written and any(fractions):
@@ -159,7 +157,7 @@ class _Typist:
             values = self._parsed[name].to_numpy()
             if kind != "number":
                 return values, ColumnType(kind)
-            return self._finished(name, values), ColumnType(kind, _only(self._decimals))
+            return self._finished(name, values), ColumnType(kind, only(self._decimals))
         column = self._text[name]
         if kind == "text":
             kept = tuple(sorted(self._categories(name) & MISSING_IN_TEXT))
@@ -192,7 +190,7 @@ class _Typist:
                 f"and a decimal comma ({self._show(name, proofs[','])}). Correct one of them, or "
                 "give --decimal to treat the others as missing."
             )
-        mark = _only(set(proofs)) or _only(self._decimals) or before.decimal
+        mark = column.decimal(self._decimals) or before.decimal
         row = None if mark else column.doubtful_number()
         if row is None:
             return mark
@@ -218,7 +216,7 @@ class _Typist:
         row = column.doubtful_date()
         if row is None and not proofs:
             return None
-        for order in (_only(set(proofs)), _only(self._orders), before.dayfirst):
+        for order in (column.dayfirst(self._orders), before.dayfirst):
             if order is not None:
                 first = "day" if order else "month"
                 self._notes.append(f"Dates in {quoted(name)} were read with the {first} first.")
@@ -270,10 +268,6 @@ class _Typist:
 
     def _show(self, name: str, row: int) -> str:
         return f"{quoted(self._text[name].cell(row))} on {self._cells.place(row)}"
-
-
-def _only(choices: set[Any]) -> Any:
-    return next(iter(choices)) if len(choices) == 1 else None
 
 
 def _loosely(word: str) -> str:

@@ -1,4 +1,4 @@
-"""From a data set as read to a model that is ready to save."""
+"""From a data set as read to a saved model."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +13,7 @@ from tangentkit._data.dataset import Dataset
 from tangentkit._data.leaks import warn_of_leaks
 from tangentkit._data.names import quoted
 from tangentkit._data.schema import Schema
-from tangentkit._data.spellings import merge_spellings
-from tangentkit._data.target import label_text
+from tangentkit._data.target import code_labels, merge_spellings
 from tangentkit._data.training_rows import (
     judge_task,
     read_classes,
@@ -22,10 +21,12 @@ from tangentkit._data.training_rows import (
     rows_with_target,
     stratified_order,
 )
+from tangentkit._data.values.spelling import label_text
 from tangentkit._estimators.classifier import NTKClassifier
 from tangentkit._estimators.regressor import NTKRegressor
 from tangentkit._estimators.solvers import Solver
 from tangentkit._models.architecture import Architecture
+from tangentkit._storage.saving import save
 
 
 class Stored(Solver):
@@ -36,7 +37,7 @@ class Stored(Solver):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Training:
+class Fit:
     """`guess` is the best constant prediction."""
 
     estimator: NTKClassifier | NTKRegressor
@@ -48,8 +49,9 @@ class Training:
     guess_score: float
 
 
-def train(
+def fit_dataset(
     dataset: Dataset,
+    out: Path,
     *,
     task: str | None,
     model: Architecture | None,
@@ -57,7 +59,7 @@ def train(
     max_rows: int | None,
     solver: Solver | str,
     max_bytes: float | None,
-) -> Training:
+) -> Fit:
     notes = list(dataset.notes)
     rows = rows_with_target(dataset, notes)
     if len(rows) < 2:
@@ -102,7 +104,7 @@ def train(
 
     labels: tuple[str, ...] = ()
     if classify:
-        _, firsts, sizes = np.unique(y, return_index=True, return_counts=True)
+        _, firsts, sizes = np.unique(code_labels(y)[1], return_index=True, return_counts=True)
         classes = target.iloc[firsts].tolist()
         labels = tuple(dataset.spellings.get(each, label_text(each)) for each in classes)
         guess, guess_score = quoted(labels[sizes.argmax()]), sizes.max() / len(y)
@@ -113,7 +115,9 @@ def train(
         guess, guess_score, what = f"{truth.mean():.4g}", 0.0, "a quantity"
     notes.append(f"Fitted on {count(len(rows), 'row')} to predict {target.name!r}, {what}.")
     estimator._schema = _schema(dataset, estimator, labels)
-    return Training(
+    out.parent.mkdir(parents=True, exist_ok=True)
+    save(estimator, out)
+    return Fit(
         estimator=estimator,
         task=task,
         is_table=not dataset.is_image,

@@ -1,4 +1,4 @@
-"""What suits a model: the scale of its rows, and how many of them it can afford."""
+"""Defaults that depend on the model: the scale of its rows, and how many it can afford."""
 
 import math
 
@@ -9,7 +9,7 @@ from tangentkit._models.architecture import Architecture
 
 # ReLU covariances for one kernel matrix: about ten seconds on a laptop.
 _BUDGET = 3e9
-_FEWEST_ROWS = 40
+_MIN_ROWS = 40
 FAN_IN_NOTE = (
     "Layers that divide by their fan-in get the rows times √inputs, so that the entries have a "
     "mean square of 1."
@@ -26,4 +26,4 @@ def row_limit(model: Architecture, dataset: Dataset, most: int) -> int:
     if not is_costly(model):
         return most
     rows = affordable_rows(model, dataset.features.shape[1:], _BUDGET)
-    return min(max(int(float(f"{rows:.2g}")), _FEWEST_ROWS), most)
+    return min(max(int(float(f"{rows:.2g}")), _MIN_ROWS), most)

@@ -1,5 +1,10 @@
-"""From a saved model and new rows to the columns of the predictions file."""
+"""From a saved model and a data file to a CSV file of predictions."""
 
+import csv
+import io
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,18 +12,52 @@ import pandas as pd
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing, warn
+from tangentkit._base.files import write_text
+from tangentkit._base.progress import task
 from tangentkit._data.names import column_names, quoted
+from tangentkit._data.new_rows import NewRows, read_new_rows
+from tangentkit._data.options import ReadOptions
 from tangentkit._data.schema import Schema
-from tangentkit._data.target import label_text
+from tangentkit._data.values.column import Kind
+from tangentkit._data.values.spelling import label_text
 from tangentkit._data.values.table import ColumnType
 from tangentkit._estimators.classifier import NTKClassifier
 from tangentkit._estimators.preprocessing import Table
 from tangentkit._estimators.regressor import NTKRegressor
+from tangentkit._storage.saving import load
 
-_TYPES = {"number": ColumnType("number"), "date": ColumnType("date")}
+_KINDS: dict[str, Kind] = {"number": "number", "date": "date"}
+_NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+# Where the separator is a semicolon or a tab, a spreadsheet starts a new cell after one.
+_FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[-+=@＝＋－＠].)', re.DOTALL)
 
 
-def schema_of(estimator: NTKClassifier | NTKRegressor) -> Schema:
+def predict_file(
+    model: Path,
+    data: Path,
+    out: Path,
+    options: ReadOptions,
+    *,
+    drop: Sequence[str],
+    array: str | None,
+    coverage: float | None,
+    max_bytes: float | None,
+) -> NewRows:
+    """Write the predictions to `out`, and return the rows as they were read."""
+    estimator = load(model)
+    # The budget of the machine that fitted it may not suit this one.
+    estimator.max_bytes = max_bytes or estimator.max_bytes
+    schema = estimator._schema or _schema_of(estimator)
+    with task("Reading"):
+        rows = read_new_rows(data, schema, options, drop=drop, array=array)
+    with task("Predicting"):
+        columns = _prediction_columns(estimator, schema, rows.features, coverage)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    _write_csv(out, columns)
+    return rows
+
+
+def _schema_of(estimator: NTKClassifier | NTKRegressor) -> Schema:
     """Work out how to read a file for a model that was saved from Python."""
     labels = tuple(map(label_text, getattr(estimator, "classes_", ())))
     if len(shape := getattr(estimator._preprocessor, "shape", ())) > 1:
@@ -26,16 +65,18 @@ def schema_of(estimator: NTKClassifier | NTKRegressor) -> Schema:
     given = getattr(estimator, "feature_names_in_", None)
     names = tuple(column_names([""] * estimator.n_features_in_ if given is None else list(given)))
     kinds = [each.kind for each in estimator.columns_ or ()] or ["number"] * len(names)
+    preprocessor = estimator._preprocessor
+    marks = preprocessor.encoder.decimal_marks() if isinstance(preprocessor, Table) else {}
     types = {
-        name: _TYPES.get(kind, ColumnType("text"))
-        for name, kind in zip(names, kinds, strict=True)
+        name: ColumnType(_KINDS.get(kind, "text"), marks.get(at))
+        for at, (name, kind) in enumerate(zip(names, kinds, strict=True))
         if kind != "dropped"
     }
     has_header = given is not None
     return Schema(columns=names, features=names, types=types, has_header=has_header, labels=labels)
 
 
-def prediction_columns(
+def _prediction_columns(
     estimator: NTKClassifier | NTKRegressor,
     schema: Schema,
     features: pd.DataFrame | Array,
@@ -77,3 +118,18 @@ def _quantities(estimator: NTKRegressor, X: Any, coverage: float) -> dict[str, l
         for output in range(outputs)
         for name, part in zip(names, parts, strict=True)
     }
+
+
+def _write_csv(path: Path, columns: Mapping[str, Iterable[str | float]]) -> None:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_inert, columns))
+    writer.writerows(map(_inert, row) for row in zip(*columns.values(), strict=True))
+    write_text(path, text.getvalue())
+
+
+def _inert(cell: str | float) -> str | float:
+    """Stop a spreadsheet from running a formula. A number or a lone sign is not one."""
+    if not isinstance(cell, str) or _NUMBER.fullmatch(cell):
+        return cell
+    return _FORMULA.sub(r"\1'", cell.replace("\r", "\n"))
