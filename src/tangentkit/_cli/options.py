@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
+from tangentkit._base import flags
 from tangentkit._base.files import Output, require_outputs
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -42,14 +43,14 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 target_options = together(
     click.option(
-        "--target",
+        flags.TARGET,
         metavar="COLUMN",
         help="The column to predict: a name, or a 0-based position in a file without a header.",
     ),
-    click.option("--labels", type=EXISTING_FILE, help="A separate file of labels."),
-    click.option("--drop", metavar="COLUMN", multiple=True, help="Ignore a column. Repeatable."),
+    click.option(flags.LABELS, type=EXISTING_FILE, help="A separate file of labels."),
+    click.option(flags.DROP, metavar="COLUMN", multiple=True, help="Ignore a column. Repeatable."),
     click.option(
-        "--task",
+        flags.TASK,
         type=click.Choice(["classification", "regression"]),
         help="By default, judged from the target.",
     ),
@@ -57,13 +58,20 @@ target_options = together(
 
 # Their names are the fields of ReadOptions.
 reading_options = together(
-    click.option("--delimiter", help="Between cells. By default, detected."),
-    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
-    click.option("--encoding", help="The text encoding, such as cp1252."),
-    click.option("--header/--no-header", default=None, help="Whether the columns are named."),
-    click.option("--day-first/--month-first", "dayfirst", default=None, help="How to read 3/4/25."),
-    click.option("--skip-rows", type=click.IntRange(0), help="Lines to skip above the table."),
-    click.option("--sheet", help="An Excel sheet's name or 0-based position."),
+    click.option(flags.DELIMITER, help="Between cells. By default, detected."),
+    click.option(flags.DECIMAL, type=click.Choice([".", ","]), help="The decimal mark."),
+    click.option(flags.ENCODING, help="The text encoding, such as cp1252."),
+    click.option(
+        f"{flags.HEADER}/{flags.NO_HEADER}", default=None, help="Whether the columns are named."
+    ),
+    click.option(
+        f"{flags.DAY_FIRST}/{flags.MONTH_FIRST}",
+        "dayfirst",
+        default=None,
+        help="How to read 3/4/25.",
+    ),
+    click.option(flags.SKIP_ROWS, type=click.IntRange(0), help="Lines to skip above the table."),
+    click.option(flags.SHEET, help="An Excel sheet's name or 0-based position."),
 )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from tangentkit._base import flags
 from tangentkit._base.errors import InputError, count
 from tangentkit._base.files import Output
 from tangentkit._cli.options import EXISTING_FILE, NEW_FILE, check_outputs, reading_options
@@ -16,8 +17,8 @@ from tangentkit._cli.terminal import say, say_path
 @click.argument("model", type=EXISTING_FILE)
 @click.argument("data", type=EXISTING_FILE)
 @click.option("--coverage", type=float, help="Of a regression's intervals.  [default: 0.9]")
-@click.option("--drop", metavar="COLUMN", multiple=True, help="Ignore a column. Repeatable.")
-@click.option("--array", metavar="NAME", help="Which array of an NPZ file to predict.")
+@click.option(flags.DROP, metavar="COLUMN", multiple=True, help="Ignore a column. Repeatable.")
+@click.option(flags.ARRAY, metavar="NAME", help="Which array of an NPZ file to predict.")
 @reading_options
 @click.option("--out", type=NEW_FILE, default="predictions.csv", help="The CSV file to write.")
 @max_bytes_option

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
+from tangentkit._base import flags
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing
 from tangentkit._base.memory import require_memory
@@ -27,18 +28,20 @@ def choose_arrays(
         return keys[0], None
     if not with_labels:
         return _features_key(contents, None)[0], None
-    chosen = None if target is None else find_name(target, keys, "--target")
+    chosen = None if target is None else find_name(target, keys, flags.TARGET)
     features, split = _features_key(contents, chosen)
     if target is None:
         chosen = _key(keys, _LABEL_WORDS, split) or _only_match(contents, features)
     elif chosen is None and not is_position(target) and not _has_names(contents, features):
-        raise InputError(f"--target {quoted(target)} is not an array. {nearest(target, keys)}")
+        raise InputError(
+            f"{flags.TARGET} {quoted(target)} is not an array. {nearest(target, keys)}"
+        )
     return features, chosen
 
 
 def _features_key(contents: Arrays, target: str | None) -> tuple[str, str]:
     keys = [key for key in contents.arrays if key != target]
-    # With --target y_test, the features are X_test.
+    # If the target is y_test, the features are X_test.
     splits = sorted(_SPLITS, key=lambda split: not _key([target or ""], _LABEL_WORDS, split))
     for split in splits:
         if key := _key(keys, _FEATURE_WORDS, split):
@@ -70,7 +73,7 @@ def _only_match(contents: Arrays, features: str) -> str | None:
     ]
     if len(matches) > 1:
         raise InputError(
-            f"The labels could be {listing(map(quoted, matches))}. Choose one with --target."
+            f"The labels could be {listing(map(quoted, matches))}. Choose one with {flags.TARGET}."
         )
     return matches[0] if matches else None
 

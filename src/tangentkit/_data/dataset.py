@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tangentkit._base import flags
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing
 from tangentkit._base.validation import as_samples, without_tensor
@@ -146,10 +147,12 @@ def _from_arrays(contents: Arrays, request: _Request) -> Dataset:
     notes = _array_notes(contents, key, labels_key)
     if array.ndim > 2:
         if request.drop or (request.target and labels is None):
-            flag = "--drop" if request.drop else "--target"
+            flag = flags.DROP if request.drop else flags.TARGET
             raise InputError(f"{flag} names a column, but this file holds images.")
         if labels is None:
-            raise InputError("The file has images but no labels. Give their file with --labels.")
+            raise InputError(
+                f"The file has images but no labels. Give their file with {flags.LABELS}."
+            )
         return _from_images(array, request, labels, notes)
     if labels and not request.drop and is_flat_images(array, array[0].size):
         return _from_images(array, request, labels, notes)
@@ -181,12 +184,12 @@ def _from_images(array: Array, request: _Request, labels: Labels, notes: Sequenc
 
 def _from_cells(cells: Cells, request: _Request, labels: Labels | None) -> Dataset:
     names, notes = cells.names, list(cells.notes)
-    dropped = {find_column(name, names, "--drop", cells.has_header) for name in request.drop}
+    dropped = {find_column(name, names, flags.DROP, cells.has_header) for name in request.drop}
     target = None
     if labels is None and request.target is not None:
-        target = find_column(request.target, names, "--target", cells.has_header)
+        target = find_column(request.target, names, flags.TARGET, cells.has_header)
         if target in dropped:
-            raise InputError(f"{quoted(target)} is given to both --target and --drop.")
+            raise InputError(f"{quoted(target)} is given to both {flags.TARGET} and {flags.DROP}.")
     unwanted = dropped | (_spacers(cells) - {target})
     if names[0] not in {target, *unwanted} and _has_index(cells):
         unwanted.add(names[0])
@@ -239,15 +242,15 @@ def _has_index(cells: Cells) -> bool:
 def _default_target(names: list[str]) -> tuple[str, str]:
     obvious = obvious_target(names)
     which = f"the column {quoted(obvious)}" if obvious else f"the last column, {quoted(names[-1])}"
-    return obvious or names[-1], f"The target is {which}. Choose another with --target."
+    return obvious or names[-1], f"The target is {which}. Choose another with {flags.TARGET}."
 
 
 def _too_few_columns(cells: Cells, dropped: set[str]) -> str:
     if dropped:
         return f"No features are left without {listing(map(quoted, sorted(dropped)))}."
-    fix = "If another character separates the cells, give --delimiter."
+    fix = f"If another character separates the cells, give {flags.DELIMITER}."
     if cells.written is None:
-        fix = "If these are the labels, give them as --labels beside the file of features."
+        fix = f"If these are the labels, give them as {flags.LABELS} beside the file of features."
     return f"There is only one column, but features and a target are needed. {fix}"
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from tangentkit._base import flags
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._data.arrays import as_cells, choose_arrays, get_array
@@ -64,7 +65,7 @@ def _label_cells(array: Array) -> Cells:
 def _from_cells(cells: Cells, name: str, target: str | None, options: ReadOptions) -> Labels:
     names, notes = cells.names, []
     if target is not None:
-        column = find_column(target, names, "--target", cells.has_header)
+        column = find_column(target, names, flags.TARGET, cells.has_header)
     elif _is_one_hot(cells.frame):
         positions = cells.frame.to_numpy().argmax(axis=1)
         classes = np.array(names, dtype=object)[positions] if cells.has_header else positions
@@ -74,11 +75,14 @@ def _from_cells(cells: Cells, name: str, target: str | None, options: ReadOption
         column = names[0]
     elif cells.has_header:
         column = obvious_target(names) or names[-1]
-        notes.append(f"The target is its column {quoted(column)}. Choose another with --target.")
+        notes.append(
+            f"The target is its column {quoted(column)}. Choose another with {flags.TARGET}."
+        )
     else:
         raise InputError(
             f"The labels have {len(names)} columns and are not one-hot, but each row needs one "
-            "label. Save one column, or give them as --labels and choose one with --target."
+            f"label. Save one column, or give them as {flags.LABELS} and choose one with "
+            f"{flags.TARGET}."
         )
     name = column if cells.has_header else name
     typed = type_columns(replace(cells, frame=cells.frame[[column]]), options)

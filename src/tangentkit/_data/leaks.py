@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tangentkit._base import flags
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import listing, warn
 from tangentkit._data.encoding import ColumnReading
@@ -29,7 +30,7 @@ def warn_of_leaks(
         what, it = ("column {} gives", "it") if len(leaks) == 1 else ("columns {} give", "each")
         warn(
             f"The {what.format(listing(leaks))} the target away, so the score may be too good to "
-            f"be true. Unless {it} is known before the target is, add --drop {leaks[0]}"
+            f"be true. Unless {it} is known before the target is, add {flags.DROP} {leaks[0]}"
             f"{'' if len(leaks) == 1 else ' and so on'}."
         )
 

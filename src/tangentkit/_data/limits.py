@@ -12,6 +12,7 @@ MAX_ROWS = 20_000_000
 MAX_COLUMNS = 100_000
 MAX_CELLS = 500_000_000
 MAX_CLASSES = 1000
+SAVE_A_SAMPLE = "Save a sample of its rows and use that."
 
 # Peak memory in reading text, measured on narrow and wide tables of numbers and words.
 COPIES_OF_TEXT = 8
@@ -24,7 +25,7 @@ def check_size(size: int) -> None:
     if size > MAX_BYTES:
         raise InputError(
             f"The data is larger than the limit of {format_bytes(MAX_BYTES)}, uncompressed. "
-            "Save a sample of its rows and use that."
+            + SAVE_A_SAMPLE
         )
 
 
@@ -55,7 +56,7 @@ def check_text(lines: list[str], cell_bytes: int, columns: int = 0) -> None:
     """Refuse lines that would not fit once parsed. Even an empty one is a string of 50 bytes."""
     needed = COPIES_OF_TEXT * sum(map(sys.getsizeof, lines))
     needed += cell_bytes + _BYTES_PER_COLUMN * columns
-    require_memory(needed, "Reading the table", "Save a sample of its rows and use that.")
+    require_memory(needed, "Reading the table", SAVE_A_SAMPLE)
 
 
 def check_table(

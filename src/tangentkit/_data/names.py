@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+from tangentkit._base import flags
 from tangentkit._base.errors import InputError, listing
 from tangentkit._data.values.words import tidy
 
@@ -53,7 +54,7 @@ def find_column(wanted: str, names: Sequence[str], flag: str, has_header: bool) 
     if not has_header:
         raise InputError(
             f"{flag} {quoted(wanted)} is a name, but the columns have no names. Give {positions}. "
-            "If a text file's first row does hold the names, give --header."
+            f"If a text file's first row does hold the names, give {flags.HEADER}."
         )
     raise InputError(f"{flag} {quoted(wanted)} is not a column. {nearest(wanted, names)}")
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tangentkit._base import flags
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, count, listing
 from tangentkit._data.arrays import as_cells, as_images, choose_arrays, get_array
@@ -46,7 +47,9 @@ def read_new_rows(
         if isinstance(contents, Arrays):
             return _from_arrays(contents, array, schema, drop, options)
         if array is not None:
-            raise InputError("--array names an array of an NPZ file, but this file is a table.")
+            raise InputError(
+                f"{flags.ARRAY} names an array of an NPZ file, but this file is a table."
+            )
         return _table(contents, schema, drop, options)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
@@ -58,8 +61,10 @@ def _from_arrays(
     keys = list(contents.arrays)
     if wanted is None:
         key = choose_arrays(contents, None, with_labels=False)[0]
-    elif not (key := find_name(wanted, keys, "--array") or ""):
-        raise InputError(f"--array {quoted(wanted)} is not in the file. {nearest(wanted, keys)}")
+    elif not (key := find_name(wanted, keys, flags.ARRAY) or ""):
+        raise InputError(
+            f"{flags.ARRAY} {quoted(wanted)} is not in the file. {nearest(wanted, keys)}"
+        )
     array = get_array(contents, key)
     if schema.image_shape and not drop:
         rows = _images(array, schema)
@@ -69,7 +74,7 @@ def _from_arrays(
         rows = _table(cells, schema, drop, options)
     if len(keys) == 1 or wanted:
         return rows
-    note = f"The rows are the array {quoted(key)}; --array chooses another."
+    note = f"The rows are the array {quoted(key)}; {flags.ARRAY} chooses another."
     return replace(rows, notes=(note, *rows.notes))
 
 
@@ -106,7 +111,7 @@ def _starts_with_names(cells: Cells, schema: Schema) -> bool:
 
 
 def _table(cells: Cells, schema: Schema, drop: Sequence[str], options: ReadOptions) -> NewRows:
-    dropped = {find_column(name, cells.names, "--drop", cells.has_header) for name in drop}
+    dropped = {find_column(name, cells.names, flags.DROP, cells.has_header) for name in drop}
     cells = replace(cells, frame=cells.frame.drop(columns=list(dropped)))
     if schema.image_shape:
         images = _images(_pixels(cells, schema, options), schema)
@@ -206,7 +211,7 @@ def _by_position(cells: Cells, schema: Schema) -> dict[str, str]:
         raise InputError(
             f"The file has {count(len(names), 'column')}, but the model takes "
             f"{count(len(schema.features), 'feature')}{either}, by position. Give the columns "
-            "as they were in training, and leave out any others with --drop."
+            f"as they were in training, and leave out any others with {flags.DROP}."
         )
     return {name: source for name, source in zip(order, names, strict=True) if name in schema.types}
 
@@ -236,7 +241,7 @@ def _images(array: Array, schema: Schema) -> NewRows:
         raise InputError(
             f"The model takes images of {' × '.join(map(str, shape))}, but each row here is "
             f"{' × '.join(map(str, array.shape[1:])) or 'one value'}. Give images of that size, "
-            "and leave out any column of labels with --drop."
+            f"and leave out any column of labels with {flags.DROP}."
         )
     as_images(array.reshape(len(array), -1))  # Refuses text and NaN.
     return NewRows(np.reshape(array, (-1, *shape)), ())

@@ -3,6 +3,7 @@
 import codecs
 from dataclasses import dataclass
 
+from tangentkit._base import flags
 from tangentkit._base.errors import InputError
 
 DELIMITER_NAMES = {"\t": "tab", ";": "semicolon", "|": "pipe", ",": "comma", " ": "space"}
@@ -28,19 +29,19 @@ class ReadOptions:
             object.__setattr__(self, "delimiter", _delimiter(self.delimiter))
         if self.decimal is not None:
             if self.decimal.lower() not in _DECIMALS:
-                raise InputError(f"--decimal must be '.' or ',', not {self.decimal!r}.")
+                raise InputError(f"{flags.DECIMAL} must be '.' or ',', not {self.decimal!r}.")
             object.__setattr__(self, "decimal", _DECIMALS[self.decimal.lower()])
         if self.encoding is not None:
             _check_encoding(self.encoding)
         if self.skip_rows is not None and self.skip_rows < 0:
-            raise InputError(f"--skip-rows must be 0 or more, not {self.skip_rows}.")
+            raise InputError(f"{flags.SKIP_ROWS} must be 0 or more, not {self.skip_rows}.")
 
 
 def _delimiter(given: str) -> str:
     sign = _DELIMITERS.get(given.lower(), given)
     if len(sign) != 1 or not sign.isascii() or sign in '"\r\n\0':
         raise InputError(
-            "--delimiter must be comma, semicolon, tab, pipe, space or one ASCII character "
+            f"{flags.DELIMITER} must be comma, semicolon, tab, pipe, space or one ASCII character "
             f"other than a quote, not {given!r}."
         )
     return sign
@@ -51,5 +52,5 @@ def _check_encoding(name: str) -> None:
         "".encode(codecs.lookup(name).name)  # Also refuses codecs that are not for text.
     except (LookupError, ValueError):
         raise InputError(
-            f"--encoding {name!r} is not a known text encoding. Try utf-8, utf-16 or cp1252."
+            f"{flags.ENCODING} {name!r} is not a known text encoding. Try utf-8, utf-16 or cp1252."
         ) from None

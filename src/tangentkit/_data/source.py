@@ -3,23 +3,16 @@
 import gzip
 import io
 import zlib
-from dataclasses import dataclass
 from pathlib import Path
 
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import require_memory
-from tangentkit._data.limits import check_size
+from tangentkit._data.limits import SAVE_A_SAMPLE, check_size
 
 _CHUNK = 2**24
 
 
-@dataclass(frozen=True)
-class Source:
-    path: Path
-    data: bytes
-
-
-def open_source(path: Path) -> Source:
+def read_bytes(path: Path) -> bytes:
     if "\0" in str(path):
         raise InputError("A file's name cannot hold a NUL character.")
     try:
@@ -36,7 +29,7 @@ def open_source(path: Path) -> Source:
         raise InputError(f"The file cannot be read: {error.strerror or error}.") from None
     if not data:
         raise InputError("The file is empty.")
-    return Source(path, data)
+    return data
 
 
 def _unzip(data: bytes) -> bytes:
@@ -54,5 +47,5 @@ def _read_within_limits(stream: io.BufferedIOBase) -> bytes:
     while chunk := stream.read(_CHUNK):
         data.write(chunk)
         check_size(data.tell())
-        require_memory(data.tell(), "Reading the file", "Save a sample of its rows and use that.")
+        require_memory(data.tell(), "Reading the file", SAVE_A_SAMPLE)
     return data.getvalue()

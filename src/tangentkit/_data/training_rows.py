@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tangentkit._base import flags
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, count, listing
 from tangentkit._data.dataset import Dataset
@@ -33,7 +34,7 @@ def judge_task(target: "pd.Series[Any]", spellings: Iterable[str], notes: list[s
     )
     if pd.api.types.is_numeric_dtype(target):
         reading = "classes" if task == "classification" else "a quantity"
-        notes.append(f"The target's numbers are taken as {reading}; --task changes that.")
+        notes.append(f"The target's numbers are taken as {reading}; {flags.TASK} changes that.")
     return task
 
 
@@ -44,13 +45,13 @@ def read_classes(target: "pd.Series[Any]") -> tuple[tuple[str, ...], Array]:
     if len(values) < 2:
         raise InputError(
             f"The target {target.name!r} has only one class, {names[0]!r}, so there is nothing "
-            "to learn. Check --target."
+            f"to learn. Check {flags.TARGET}."
         )
     if len(values) > MAX_CLASSES:
         raise InputError(
             f"The target {target.name!r} has {len(values):,} classes, such as "
-            f"{listing(map(repr, names[:3]))}, and the limit is {MAX_CLASSES:,}. Check --target, "
-            "or give --task regression for a number."
+            f"{listing(map(repr, names[:3]))}, and the limit is {MAX_CLASSES:,}. "
+            f"Check {flags.TARGET}, or give {flags.TASK} regression for a number."
         )
     return names, truth
 
@@ -60,7 +61,7 @@ def read_quantity(target: "pd.Series[Any]") -> Array:
     if truth.min() == truth.max():
         raise InputError(
             f"The target {target.name!r} is {truth[0]:g} in every row, so there is nothing to "
-            "learn. Check --target."
+            f"learn. Check {flags.TARGET}."
         )
     return truth
 

@@ -1,32 +1,34 @@
 """One module a file format, chosen by the file's content.
 
-To add a format, write a module with `recognises` and `read`, put it in `_FORMATS`, and take its
-line out of `unsupported`.
+To add a format, write a module with `recognises` and `read`, call it here, and take its line out
+of `unsupported`.
 """
 
 from pathlib import Path
-from typing import Protocol
 
 from tangentkit._data.contents import Arrays, Cells
 from tangentkit._data.formats import arff, delimited, excel, idx, libsvm, npy, parquet, unsupported
 from tangentkit._data.options import ReadOptions
-from tangentkit._data.source import Source, open_source
-
-
-class _Format(Protocol):
-    def recognises(self, source: Source) -> bool: ...
-
-    def read(self, source: Source, options: ReadOptions) -> Cells | Arrays: ...
-
-
-# Delimited text has no signature, so it takes whatever the others leave.
-_FORMATS: tuple[_Format, ...] = (npy, idx, excel, parquet, unsupported, arff, libsvm)
+from tangentkit._data.source import read_bytes
+from tangentkit._data.text.lines import read_text
 
 
 def read_file(path: Path, options: ReadOptions) -> Cells | Arrays:
-    source = open_source(path)
-    for file_format in _FORMATS:
-        # Only LIBSVM can be mistaken for delimited text, and --delimiter settles that.
-        if file_format.recognises(source) and not (file_format is libsvm and options.delimiter):
-            return file_format.read(source, options)
-    return delimited.read(source, options)
+    data = read_bytes(path)
+    if npy.recognises(data):
+        return npy.read(data)
+    if idx.recognises(data):
+        return idx.read(data, path)
+    if excel.recognises(data):
+        return excel.read(data, options)
+    if parquet.recognises(data):
+        return parquet.read(data)
+    unsupported.refuse(data)
+    text = read_text(data, options.encoding)
+    del data
+    if arff.recognises(text):
+        return arff.read(text)
+    # Delimited text has no signature. Only LIBSVM can look like it, and a delimiter settles that.
+    if not options.delimiter and libsvm.recognises(text):
+        return libsvm.read(text, options)
+    return delimited.read(text, options)

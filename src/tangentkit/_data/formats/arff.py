@@ -16,9 +16,7 @@ from tangentkit._base.errors import InputError, listing
 from tangentkit._data.contents import Cells
 from tangentkit._data.limits import check_shape, check_table, check_text
 from tangentkit._data.names import column_names, quoted
-from tangentkit._data.options import ReadOptions
-from tangentkit._data.source import Source
-from tangentkit._data.text.charset import opening, read_lines
+from tangentkit._data.text.lines import Text
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _CELL = re.compile(rf"""\s*+((?:\d++\s++)?(?:{_QUOTED})|[^,'"][^,]*+|)\s*+(,|$)""")
@@ -63,16 +61,16 @@ class _Attribute:
         return text
 
 
-def recognises(source: Source) -> bool:
+def recognises(file: Text) -> bool:
     start = r"(?i)\s*+(?:[%#].*+\s*+)*+@(?:relation|attribute)\s"
-    return re.match(start, opening(source.data)) is not None
+    return re.match(start, file.content) is not None
 
 
-def read(source: Source, options: ReadOptions) -> Cells:
-    lines, notes = read_lines(source.data, options.encoding, _lines_above, "%")
+def read(file: Text) -> Cells:
+    lines, notes = file.lines(_lines_above, "%"), list(file.notes)
     statements = _statements(lines)
     attributes = _header(statements)
-    written = min(len(lines) * len(attributes), len(source.data))  # Sparse rows write fewer cells.
+    written = min(len(lines) * len(attributes), len(file.content))  # Sparse rows write fewer cells.
     check_text(lines, _BYTES_PER_CELL * written, len(attributes))
     body = dict(statements)
     if not body:

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tangentkit._base import flags
 from tangentkit._base.errors import InputError
 from tangentkit._data.contents import Cells
 from tangentkit._data.limits import BYTES_PER_NUMBER, BYTES_PER_WORD, check_text
 from tangentkit._data.names import column_names
 from tangentkit._data.options import DELIMITER_NAMES, ReadOptions
-from tangentkit._data.source import Source
-from tangentkit._data.text.charset import read_lines
 from tangentkit._data.text.layout import Layout, find_layout
+from tangentkit._data.text.lines import Text
 from tangentkit._data.text.records import Record, find_delimiter, split_records
 from tangentkit._data.values.words import MISSING_IN_TEXT
 
@@ -29,8 +29,8 @@ _PANDAS = tuple(int(part) for part in pd.__version__.split(".")[:2])
 _EXACT = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 
 
-def read(source: Source, options: ReadOptions) -> Cells:
-    lines, notes = read_lines(source.data, options.encoding, lambda top: _lines_above(top, options))
+def read(file: Text, options: ReadOptions) -> Cells:
+    lines = file.lines(lambda top: _lines_above(top, options))
     delimiter, top = _open_table(lines, options)
     _check_memory(lines, top, delimiter)
     records = list(split_records(lines, delimiter))
@@ -44,7 +44,7 @@ def read(source: Source, options: ReadOptions) -> Cells:
         row_numbers=np.array([row.line for row in layout.rows]),
         row_word="line",
         has_header=layout.header_line is not None,
-        notes=(f"{how}, with {header}.", *notes, *layout.notes),
+        notes=(f"{how}, with {header}.", *file.notes, *layout.notes),
         written=body.written,
         # Semicolons are what spreadsheets write where the comma is the decimal mark.
         hints_at_commas=delimiter == ";",
@@ -63,7 +63,9 @@ def _open_table(lines: list[str], options: ReadOptions) -> tuple[str, list[Recor
     delimiter = delimiter or find_delimiter(lines)
     top = list(islice(split_records(lines, delimiter), _TOP_RECORDS))
     if not top:
-        raise InputError("No rows are left after --skip-rows." if skipped else "The file is empty.")
+        raise InputError(
+            f"No rows are left after {flags.SKIP_ROWS}." if skipped else "The file is empty."
+        )
     return delimiter, top
 
 

@@ -18,12 +18,12 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
+from tangentkit._base import flags
 from tangentkit._base.errors import InputError, listing
 from tangentkit._data.contents import Cells
 from tangentkit._data.limits import check_size, check_table
 from tangentkit._data.names import column_names, find_name, is_position, nearest, quoted
 from tangentkit._data.options import ReadOptions
-from tangentkit._data.source import Source
 from tangentkit._data.text.layout import find_layout
 from tangentkit._data.text.records import Record
 from tangentkit._data.values.column import TextColumn
@@ -45,18 +45,17 @@ _DAMAGE = (
 )
 
 
-def recognises(source: Source) -> bool:
-    data = source.data
+def recognises(data: bytes) -> bool:
     if data.startswith(b"PK\x03\x04"):
         return re.search(rb"(?s)PK\x03\x04.{26}xl/worksheets/[^/.]+\.xml", data) is not None
     return data.startswith(b"\xd0\xcf\x11\xe0") and any(name in data for name in _STREAMS)
 
 
-def read(source: Source, options: ReadOptions) -> Cells:
-    name, rows, notes = _load(source.data, options.sheet)
+def read(data: bytes, options: ReadOptions) -> Cells:
+    name, rows, notes = _load(data, options.sheet)
     records = list(_records(rows, options.skip_rows or 0))
     if not records:
-        after = " after --skip-rows" if options.skip_rows else ""
+        after = f" after {flags.SKIP_ROWS}" if options.skip_rows else ""
         raise InputError(f"The sheet {quoted(name)} is empty{after}.")
     layout = find_layout(records, ",", options, "row")
     numbers = [record.line for record in layout.rows]
@@ -116,11 +115,11 @@ def _check_extent(data: bytes) -> None:
 
 def _named_sheet(book: CalamineWorkbook, wanted: str) -> CalamineSheet:
     names = book.sheet_names
-    name = find_name(wanted, names, "--sheet")
+    name = find_name(wanted, names, flags.SHEET)
     if name is None and is_position(wanted) and -len(names) <= int(wanted) < len(names):
         name = names[int(wanted)]
     if name is None:
-        raise InputError(f"--sheet {quoted(wanted)} is not a sheet. {nearest(wanted, names)}")
+        raise InputError(f"{flags.SHEET} {quoted(wanted)} is not a sheet. {nearest(wanted, names)}")
     return book.get_sheet_by_name(name)
 
 
@@ -133,10 +132,10 @@ def _main_sheet(book: CalamineWorkbook) -> tuple[CalamineSheet, list[str]]:
     ]
     sizes = {sheet: sheet.height * sheet.width for sheet in sheets if sheet.start}
     if not sizes:
-        raise InputError("Every visible sheet is empty. For a hidden one, give --sheet.")
+        raise InputError(f"Every visible sheet is empty. For a hidden one, give {flags.SHEET}.")
     chosen = next(sheet for sheet, size in sizes.items() if 4 * size >= max(sizes.values()))
     others = listing(quoted(sheet.name) for sheet in sizes if sheet is not chosen)
-    return chosen, [f"There is also data in {others}. Choose with --sheet."] if others else []
+    return chosen, [f"There is also data in {others}. Choose with {flags.SHEET}."] if others else []
 
 
 def _rows(sheet: CalamineSheet) -> _Rows:

@@ -8,18 +8,15 @@ import numpy as np
 
 from tangentkit._base.errors import InputError
 from tangentkit._data.contents import Arrays
-from tangentkit._data.options import ReadOptions
-from tangentkit._data.source import Source
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: "i2", 0x0C: "i4", 0x0D: "f4", 0x0E: "f8"}
 
 
-def recognises(source: Source) -> bool:
-    return re.match(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x05]", source.data) is not None
+def recognises(data: bytes) -> bool:
+    return re.match(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x05]", data) is not None
 
 
-def read(source: Source, options: ReadOptions) -> Arrays:
-    data = source.data
+def read(data: bytes, path: Path) -> Arrays:
     dtype, start = np.dtype(_DTYPES[data[2]]), 4 + 4 * data[3]
     shape = [int.from_bytes(data[at : at + 4], "big") for at in range(4, start, 4)]
     expected = start + math.prod(shape) * dtype.itemsize
@@ -31,7 +28,7 @@ def read(source: Source, options: ReadOptions) -> Arrays:
     if 0 in shape:
         raise InputError(f"The array has the shape {tuple(shape)}, and so no rows of data.")
     array = np.frombuffer(data, dtype.newbyteorder(">"), offset=start).astype(dtype).reshape(shape)
-    return Arrays({"array": array}, labels_file=_sibling_labels(source.path))
+    return Arrays({"array": array}, labels_file=_sibling_labels(path))
 
 
 def _sibling_labels(path: Path) -> Path | None:

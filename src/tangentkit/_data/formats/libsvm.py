@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tangentkit._base import flags
 from tangentkit._base.errors import InputError
 from tangentkit._data.contents import Cells
 from tangentkit._data.limits import BYTES_PER_NUMBER, check_table, check_text
 from tangentkit._data.names import quoted
 from tangentkit._data.options import ReadOptions
-from tangentkit._data.source import Source
-from tangentkit._data.text.charset import opening, read_lines
+from tangentkit._data.text.lines import Text
 
 _ROW = re.compile(r"([^\s:]++(?!:))?\s*(?:qid:\S+\s*)?(.*)")
 _PAIRS = re.compile(r"(?:(?:0|[1-9]\d*):[-+\w.]++\s*)*+")
 _CLOCK = re.compile(r"\d\d?:[0-5]\d")
 
 
-def recognises(source: Source) -> bool:
-    lines = opening(source.data).splitlines()
+def recognises(file: Text) -> bool:
+    lines = file.content[: 2**20].splitlines()
     rows = list(_split(lines[:200]).values())
     pairs = [text for _, text in rows if text]
     fitting = [text for text in pairs if _PAIRS.fullmatch(text)]
@@ -29,15 +29,13 @@ def recognises(source: Source) -> bool:
     return 2 * len(fitting) >= len(pairs) and not all(map(_CLOCK.fullmatch, fitting))
 
 
-def read(source: Source, options: ReadOptions) -> Cells:
+def read(file: Text, options: ReadOptions) -> Cells:
     skipped = options.skip_rows or 0
-    lines, notes = read_lines(
-        source.data, options.encoding, lambda _: min(skipped, len(source.data)), "#"
-    )
-    check_text(lines, BYTES_PER_NUMBER * source.data.count(b":"))
+    lines = file.lines(lambda _: min(skipped, len(file.content)), "#")
+    check_text(lines, BYTES_PER_NUMBER * file.content.count(":"))
     rows = {number: row for number, row in _split(lines).items() if number > skipped}
     if not rows:
-        raise InputError("No rows are left after --skip-rows.")
+        raise InputError(f"No rows are left after {flags.SKIP_ROWS}.")
     matrix = _features({number: pairs for number, (_, pairs) in rows.items()})
     check_table(*matrix.shape)
     # A feature is named by its index as written, which no other row or file can change.
@@ -51,7 +49,7 @@ def read(source: Source, options: ReadOptions) -> Cells:
     if any(labels):
         frame.insert(0, "label", pd.Series(labels, dtype=object))
     how = "Read as LIBSVM, in which a feature that is left out is 0."
-    return Cells(frame, np.array(list(rows)), "line", True, (how, *notes), omits_zeros=True)
+    return Cells(frame, np.array(list(rows)), "line", True, (how, *file.notes), omits_zeros=True)
 
 
 def _split(lines: list[str]) -> dict[int, tuple[str, str]]:

@@ -16,8 +16,6 @@ from tangentkit._base.errors import InputError, count
 from tangentkit._base.memory import format_bytes, require_memory
 from tangentkit._data.contents import Arrays
 from tangentkit._data.limits import MAX_COLUMNS, check_size
-from tangentkit._data.options import ReadOptions
-from tangentkit._data.source import Source
 
 _DAMAGE = (
     ValueError,
@@ -44,17 +42,17 @@ _SPARSE_PARTS = (
 )
 
 
-def recognises(source: Source) -> bool:
+def recognises(data: bytes) -> bool:
     # An archive is known by its first member's name, as one that is cut short has no index.
-    return re.match(rb"(?s)\x93NUMPY|PK\x03\x04.{26}[^\0]{0,255}\.npy", source.data) is not None
+    return re.match(rb"(?s)\x93NUMPY|PK\x03\x04.{26}[^\0]{0,255}\.npy", data) is not None
 
 
-def read(source: Source, options: ReadOptions) -> Arrays:
-    stream = io.BytesIO(source.data)
+def read(data: bytes) -> Arrays:
+    stream = io.BytesIO(data)
     try:
-        if source.data.startswith(b"PK"):
+        if data.startswith(b"PK"):
             return Arrays(_read_archive(stream))
-        return Arrays({"array": _read_array(stream, len(source.data))})
+        return Arrays({"array": _read_array(stream, len(data))})
     except InputError:
         raise
     except _DAMAGE:

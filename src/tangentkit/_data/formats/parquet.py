@@ -11,8 +11,6 @@ from tangentkit._base.errors import InputError, listing
 from tangentkit._data.contents import Cells
 from tangentkit._data.limits import check_size, check_table
 from tangentkit._data.names import column_names, quoted
-from tangentkit._data.options import ReadOptions
-from tangentkit._data.source import Source
 from tangentkit._data.values.spelling import label_text
 
 _Named = Iterator[tuple[str, "pd.Series[Any] | None"]]
@@ -21,11 +19,11 @@ _Named = Iterator[tuple[str, "pd.Series[Any] | None"]]
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
-def recognises(source: Source) -> bool:
-    return source.data.startswith(b"PAR1\x15")
+def recognises(data: bytes) -> bool:
+    return data.startswith(b"PAR1\x15")
 
 
-def read(source: Source, options: ReadOptions) -> Cells:
+def read(data: bytes) -> Cells:
     try:
         import pyarrow as pa  # An extra, because it takes 200 MB.
     except ImportError:
@@ -34,7 +32,7 @@ def read(source: Source, options: ReadOptions) -> Cells:
             '`pip install pyarrow`, or with `pip install ".[parquet]"` in the project\'s folder.'
         ) from None
     try:
-        table = _load(source.data)
+        table = _load(data)
         columns = [column for name, cells in _fields(table) for column in _flat(name, cells)]
     except (InputError, MemoryError):
         raise

@@ -1,11 +1,8 @@
 """Formats that are known but not read, so that each gets a plain message."""
 
 import re
-from typing import NoReturn
 
 from tangentkit._base.errors import InputError
-from tangentkit._data.options import ReadOptions
-from tangentkit._data.source import Source
 
 _SAVE = "Save the data as CSV, XLSX, Parquet or NPZ."
 _UNPACK = "Unpack it and give the data file inside."
@@ -30,17 +27,8 @@ _SIGNATURES = (
 )
 
 
-def recognises(source: Source) -> bool:
-    return _message(source) is not None
-
-
-def read(source: Source, options: ReadOptions) -> NoReturn:
-    raise InputError(_message(source))
-
-
-def _message(source: Source) -> str | None:
-    start = source.data[: 2**17]
+def refuse(data: bytes) -> None:
+    start = data[: 2**17]
     for signature, what, fix in _SIGNATURES:
         if re.match(signature, start):
-            return f"This is {what}, and cannot be read. {fix}"
-    return None
+            raise InputError(f"This is {what}, and cannot be read. {fix}")

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
+from tangentkit._base import flags
 from tangentkit._base.errors import InputError
 from tangentkit._data.values.words import MISSING_IN_TEXT, is_missing, is_value, is_word
 
@@ -50,7 +51,8 @@ class Profile:
         elif words >= len(numbers):
             return True
         raise InputError(
-            f"Line {line} could be the column names or a row of data. Give --header or --no-header."
+            f"Line {line} could be the column names or a row of data. "
+            f"Give {flags.HEADER} or {flags.NO_HEADER}."
         )
 
     def is_units(self, row: Row) -> bool:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
+from tangentkit._base import flags
 from tangentkit._base.errors import InputError, listing
 from tangentkit._data.options import DELIMITER_NAMES, ReadOptions
 from tangentkit._data.text.header import Profile
@@ -233,7 +234,7 @@ def _ragged_message(ragged: list[Record], header: Record | None, width: int, del
     return (
         f"Line {row.line} has {row.width} cell{'s' * (row.width != 1)}, but {standard} {width}."
         f"{others} {fix}, or remove the line. If the file is not {name}-separated, give "
-        "--delimiter; if it starts with a title, give --skip-rows."
+        f"{flags.DELIMITER}; if it starts with a title, give {flags.SKIP_ROWS}."
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tangentkit._base import flags
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, count, listing
 from tangentkit._data.contents import Cells
@@ -188,7 +189,7 @@ class _TableReader:
             raise InputError(
                 f"Column {quoted(name)} has both a decimal point ({self._show(name, proofs['.'])}) "
                 f"and a decimal comma ({self._show(name, proofs[','])}). Correct one of them, or "
-                "give --decimal to treat the others as missing."
+                f"give {flags.DECIMAL} to treat the others as missing."
             )
         mark = column.decimal(self._decimals) or before.decimal
         row = None if mark else column.doubtful_number()
@@ -198,7 +199,8 @@ class _TableReader:
             return "."
         raise InputError(
             f"In column {quoted(name)}, {self._show(name, row)} could have a decimal mark or a "
-            "thousands separator. Give the file's decimal mark: --decimal . or --decimal ,"
+            "thousands separator. Give the file's decimal mark: "
+            f"{flags.DECIMAL} . or {flags.DECIMAL} ,"
         )
 
     def _dayfirst(self, name: str) -> bool | None:
@@ -210,8 +212,8 @@ class _TableReader:
             raise InputError(
                 f"Column {quoted(name)} has dates with the day first "
                 f"({self._show(name, proofs[True])}) and with the month first "
-                f"({self._show(name, proofs[False])}). Correct them, or give --day-first or "
-                "--month-first to treat the others as missing."
+                f"({self._show(name, proofs[False])}). Correct them, or give {flags.DAY_FIRST} or "
+                f"{flags.MONTH_FIRST} to treat the others as missing."
             )
         row = column.doubtful_date()
         if row is None and not proofs:
@@ -223,7 +225,7 @@ class _TableReader:
                 return order
         raise InputError(
             f"In column {quoted(name)}, {self._show(name, row or 0)} could have the day or the "
-            "month first. Give --day-first or --month-first."
+            f"month first. Give {flags.DAY_FIRST} or {flags.MONTH_FIRST}."
         )
 
     def _finished(self, name: str, numbers: Array) -> Array:
@@ -235,7 +237,7 @@ class _TableReader:
             raise InputError(
                 f"Column {quoted(name)} has {count(infinite.sum(), 'cell')} with an infinite "
                 f"value; the first is on {self._cells.place(int(infinite.argmax()))}. Give a "
-                "number or leave the cell empty, or --drop the column."
+                f"number or leave the cell empty, or {flags.DROP} the column."
             )
         whole = np.all(numbers == np.floor(numbers)) and float(np.abs(numbers).max()) < 2**53
         return numbers.astype(np.int64) if whole else numbers
