@@ -141,6 +141,13 @@ def test_windows_encodings_are_detected_and_noted(read, encoding, words):
     assert "--encoding" in " ".join(dataset.notes)
 
 
+@pytest.mark.parametrize("words", [["£a", "£b"], ["12°C", "13°C"], ["да", "нет"], ["*", "*"]])
+def test_utf8_is_never_taken_for_another_encoding(read, words):
+    dataset = read(table(words * 30))
+    assert dataset.features["x"].tolist() == words * 30
+    assert "--encoding" not in " ".join(dataset.notes)
+
+
 def test_a_given_encoding_is_used(read):
     data = table(["Łódź", "Gdańsk"]).encode("cp1250")
     assert read(data, encoding="cp1250").features["x"].tolist() == ["Łódź", "Gdańsk"]

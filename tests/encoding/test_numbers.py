@@ -9,6 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 from tangentkit._base.errors import InputError
 from tangentkit._data.encoding import ColumnReading, TableEncoder
+from tangentkit._data.encoding.state import seal
 
 BASE = np.array([3, 1, 4, 1, 5, 9, 2, 6])
 SCORES = ((BASE - BASE.mean()) / BASE.std())[:, None]
@@ -108,3 +109,33 @@ def test_infinity_in_training_is_named_by_its_row_as_given():
         TableEncoder.fit(X, [0, 1, 1])
     with pytest.raises(InputError, match=r"row 0 \(index 10\)"):
         TableEncoder.fit(pd.DataFrame(X, index=[10, 11, 12]))
+
+
+@pytest.mark.parametrize("form", ["${}.50", "{}%", "{},5 €", "1 {:03}", "{},000.5"])
+def test_numbers_are_read_as_people_write_them(form):
+    frame = pd.DataFrame({"x": [form.format(number) for number in BASE]})
+    encoder = TableEncoder.from_state(TableEncoder.fit(frame).to_state())
+    assert_allclose(encoder.transform(frame), SCORES, atol=1e-12)
+
+
+def test_a_decimal_comma_applies_only_to_text():
+    encoder = TableEncoder.fit(pd.DataFrame({"x": ["-1,0", "1,0"]}))
+    for cells in ([1.234, 1234.0], [1.234, "1.234"], ["1,234", 1234]):
+        assert_allclose(encoder.transform(pd.DataFrame({"x": cells})), [[1.234], [1234]])
+
+
+def test_a_doubtful_decimal_mark_is_not_guessed():
+    doubtful = pd.DataFrame({"x": ["1,234", "2,345"] * 4})
+    assert TableEncoder.fit(doubtful).describe()[0].kind == "category"
+    with pytest.raises(InputError, match="'x' has '1,234' in row 0"):
+        TableEncoder.fit(pd.DataFrame({"x": BASE})).transform(doubtful)
+
+
+def test_a_word_stored_as_a_stray_stays_missing():
+    """Release 0.1.0 took "$5" for a word, and its models must go on doing so."""
+    content = TableEncoder.fit(pd.DataFrame({"x": [*BASE, "oops"]})).to_state()["content"]
+    assert content["rules"] == [[0, "number", {"origin": 0, "strays": ["oops"]}]]
+    content["rules"][0][2]["strays"] = ["$5"]
+    rows = TableEncoder.from_state(seal(content)).transform(pd.DataFrame({"x": ["$5", None, "5"]}))
+    assert_array_equal(rows[0], rows[1])
+    assert rows[2, 0] == pytest.approx(SCORES[4, 0])

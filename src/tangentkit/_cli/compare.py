@@ -6,9 +6,16 @@ from typing import Any
 
 import click
 
-from tangentkit._cli.data_options import class_names, data_options, take_dataset
 from tangentkit._cli.model_options import MODEL_HELP, ModelChoice, shape_options
-from tangentkit._cli.options import FOLDER, check_outputs, reading_options, take
+from tangentkit._cli.options import (
+    FOLDER,
+    check_outputs,
+    class_names,
+    data_options,
+    reading_options,
+    take,
+    take_dataset,
+)
 from tangentkit._cli.scale_options import scheduler_option
 from tangentkit._cli.terminal import printable, say, say_path, say_warning
 

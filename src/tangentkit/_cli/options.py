@@ -1,14 +1,22 @@
 """Options and checks that several commands share."""
 
+from __future__ import annotations
+
+import csv
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from tangentkit._base import flags
+from tangentkit._base.errors import InputError
 from tangentkit._base.files import Output, require_outputs
+from tangentkit._base.progress import task
+
+if TYPE_CHECKING:
+    from tangentkit._data.dataset import Dataset
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -56,6 +64,19 @@ target_options = together(
     ),
 )
 
+data_options = together(
+    click.argument("data", type=EXISTING_FILE, required=False),
+    target_options,
+    click.option("--classes", metavar="A,B", help="Use only these classes."),
+    click.option(
+        "--max-rows",
+        type=click.IntRange(4),
+        help="Sample down to this many. By default a few thousand, or fewer for costly kernels.",
+    ),
+    click.option("--unit-norm/--no-unit-norm", default=True, help="Give all rows one length."),
+    click.option("--seed", type=click.IntRange(0), default=0, help="For every random choice."),
+)
+
 # Their names are the fields of ReadOptions.
 reading_options = together(
     click.option(flags.DELIMITER, help="Between cells. By default, detected."),
@@ -88,3 +109,29 @@ def check_outputs(*outputs: Output) -> None:
         if parameter.type is EXISTING_FILE and (value := context.params[str(parameter.name)]):
             inputs += value if parameter.multiple else [value]
     require_outputs(outputs, inputs)
+
+
+def take_dataset(options: dict[str, Any]) -> Dataset:
+    """Read DATA, or else the digits, and remove the options that say how."""
+    from tangentkit._data.dataset import bundled_digits, load_dataset
+    from tangentkit._data.options import ReadOptions
+
+    reading = ReadOptions(**take(options, ReadOptions))
+    data: Path | None = options.pop("data")
+    target, labels, drop = map(options.pop, ("target", "labels", "drop"))
+    if data is not None:
+        with task("Reading"):
+            return load_dataset(data, target=target, labels=labels, drop=drop, options=reading)
+    if target is not None or labels or drop:
+        raise InputError("--target, --labels and --drop need a DATA file to apply to.")
+    return bundled_digits()
+
+
+def class_names(classes: str | None) -> tuple[str, ...]:
+    if classes is None:
+        return ()
+    # Read as a CSV row, so that a name with a comma can be quoted.
+    names = next(csv.reader([" ".join(classes.splitlines())], skipinitialspace=True), [])
+    if len(set(names)) < 2:
+        raise InputError(f"--classes needs two or more classes, as in 3,8, but is {classes!r}.")
+    return tuple(names)

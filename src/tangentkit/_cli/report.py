@@ -5,9 +5,17 @@ from typing import Any
 
 import click
 
-from tangentkit._cli.data_options import class_names, data_options, take_dataset
 from tangentkit._cli.model_options import ModelChoice, model_options
-from tangentkit._cli.options import FOLDER, Amount, check_outputs, reading_options, take
+from tangentkit._cli.options import (
+    FOLDER,
+    Amount,
+    check_outputs,
+    class_names,
+    data_options,
+    reading_options,
+    take,
+    take_dataset,
+)
 from tangentkit._cli.scale_options import scheduler_option
 from tangentkit._cli.terminal import say, say_path, say_warning
 

@@ -17,7 +17,14 @@ from tangentkit._data.arrays import as_cells, as_images, choose_arrays, get_arra
 from tangentkit._data.contents import Arrays, Cells
 from tangentkit._data.formats import read_file
 from tangentkit._data.labels import Labels, labels_from_array, labels_from_file
-from tangentkit._data.names import column_names, find_column, obvious_target, quoted, unnamed
+from tangentkit._data.names import (
+    column_names,
+    errors_at,
+    find_column,
+    obvious_target,
+    quoted,
+    unnamed,
+)
 from tangentkit._data.options import ReadOptions
 from tangentkit._data.target import find_spellings
 from tangentkit._data.values.table import ColumnType, type_columns
@@ -112,13 +119,11 @@ def load_dataset(
     array. With a file of `labels`, it chooses within that file.
     """
     request = _Request(Path(path), target, None if labels is None else Path(labels), drop, options)
-    try:
+    with errors_at(f"{path}:"):
         contents = read_file(request.path, options)
         if isinstance(contents, Arrays):
             return _from_arrays(contents, request)
         return _from_cells(contents, request, request.read_labels(len(contents.frame)))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 @dataclass(frozen=True)

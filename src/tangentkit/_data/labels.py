@@ -14,7 +14,7 @@ from tangentkit._base.errors import InputError
 from tangentkit._data.arrays import as_cells, choose_arrays, get_array
 from tangentkit._data.contents import Cells
 from tangentkit._data.formats import read_file
-from tangentkit._data.names import find_column, obvious_target, quoted
+from tangentkit._data.names import errors_at, find_column, obvious_target, quoted
 from tangentkit._data.options import ReadOptions
 from tangentkit._data.target import find_spellings
 from tangentkit._data.values.table import type_columns
@@ -33,7 +33,7 @@ def labels_from_array(array: Array, name: str, options: ReadOptions) -> Labels:
 def labels_from_file(path: Path, rows: int, target: str | None, options: ReadOptions) -> Labels:
     """Read a file of labels, in which `target` may choose a column or an array."""
     options = replace(options, delimiter=None, header=None, skip_rows=None, sheet=None)
-    try:
+    with errors_at(f"In the labels file {path}:"):
         contents = read_file(path, options)
         if isinstance(contents, Cells) and _lost_first_label(contents, rows):
             contents = read_file(path, replace(options, header=False))
@@ -42,8 +42,6 @@ def labels_from_file(path: Path, rows: int, target: str | None, options: ReadOpt
             contents = _label_cells(get_array(contents, key or features))
             target = None if key else target
         values, notes, spellings = _from_cells(contents, "label", target, options)
-    except InputError as error:
-        raise InputError(f"In the labels file {path}: {error}") from None
     return Labels(values, (f"The labels are from {path.name}.", *notes), spellings)
 
 

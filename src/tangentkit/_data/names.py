@@ -1,15 +1,25 @@
-"""Naming columns, and finding the one that a user means."""
+"""Naming columns and places in messages, and finding the column that a user means."""
 
 import difflib
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from tangentkit._base import flags
 from tangentkit._base.errors import InputError, listing
 from tangentkit._data.values.words import tidy
 
 _TARGET_NAMES = ("target", "label", "labels", "class", "y")
+
+
+@contextmanager
+def errors_at(place: str) -> Iterator[None]:
+    """Start the message of any `InputError` with the file or line that it is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place} {error}") from None
 
 
 def unnamed(position: int) -> str:

@@ -18,6 +18,7 @@ from tangentkit._data.contents import Arrays, Cells
 from tangentkit._data.formats import read_file
 from tangentkit._data.names import (
     column_names,
+    errors_at,
     find_column,
     find_name,
     nearest,
@@ -42,7 +43,7 @@ class NewRows:
 def read_new_rows(
     path: Path, schema: Schema, options: ReadOptions, *, drop: Sequence[str], array: str | None
 ) -> NewRows:
-    try:
+    with errors_at(f"{path}:"):
         contents = _read(path, schema, options)
         if isinstance(contents, Arrays):
             return _from_arrays(contents, array, schema, drop, options)
@@ -51,8 +52,6 @@ def read_new_rows(
                 f"{flags.ARRAY} names an array of an NPZ file, but this file is a table."
             )
         return _table(contents, schema, drop, options)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _from_arrays(
@@ -156,7 +155,7 @@ def _places(cells: Cells, numbers: list[int]) -> str:
 
 
 def _refuse_words(column: "pd.Series[Any]", kind: str) -> None:
-    """A stray word is a gap, but a column of different words is the wrong column."""
+    """A stray word is a missing cell, but a column of different words is the wrong column."""
     if sum(is_word(str(cell)) for cell in column.dropna().unique()) > 1:
         raise InputError(
             f"Column {quoted(str(column.name))} held {kind}s in training, but has only words here. "

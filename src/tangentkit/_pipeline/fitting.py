@@ -13,7 +13,7 @@ from tangentkit._data.dataset import Dataset
 from tangentkit._data.leaks import warn_of_leaks
 from tangentkit._data.names import quoted
 from tangentkit._data.schema import Schema
-from tangentkit._data.target import code_labels, merge_spellings
+from tangentkit._data.target import merge_spellings
 from tangentkit._data.training_rows import (
     judge_task,
     read_classes,
@@ -104,7 +104,7 @@ def fit_dataset(
 
     labels: tuple[str, ...] = ()
     if classify:
-        _, firsts, sizes = np.unique(code_labels(y)[1], return_index=True, return_counts=True)
+        _, firsts, sizes = np.unique(y, return_index=True, return_counts=True)
         classes = target.iloc[firsts].tolist()
         labels = tuple(dataset.spellings.get(each, label_text(each)) for each in classes)
         guess, guess_score = quoted(labels[sizes.argmax()]), sizes.max() / len(y)

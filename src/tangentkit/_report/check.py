@@ -81,17 +81,17 @@ def check_forecast(
     sample: Sample,
     whole: Analysis,
     network: Network,
-    share: float,
+    relative_rate: float,
     settings: Settings,
     rng: np.random.Generator,
 ) -> Check:
-    """Train on as many rows as the budget allows, at the same `share` of their rate limit."""
+    """Train on as many rows as the budget allows, at `relative_rate` times their rate limit."""
     spatial = is_spatial(settings.model._layers())
     last = settings.steps or (_CONVOLUTION_STEPS if spatial else _STEPS)
     chosen, unseen = _choose_rows(sample, settings.check_rows or _affordable(network, last), rng)
     train, analysis = sample.analysed[chosen], whole._subset(chosen)
     unseen = unseen[: _MAX_UNSEEN_IMAGES if spatial else _MAX_UNSEEN_ROWS]
-    rate, steps = share * analysis.max_learning_rate, np.arange(last + 1)
+    rate, steps = relative_rate * analysis.max_learning_rate, np.arange(last + 1)
     with warnings.catch_warnings():
         # These give the sample's limit, which is too high for all the rows. The findings say both.
         warnings.simplefilter("ignore", DivergenceWarning)
@@ -100,9 +100,9 @@ def check_forecast(
         forecast = analysis.forecast(train.y, rate, steps, initial=network)
         from_zero = analysis.forecast(train.y, rate, steps, initial="zero")
     gap = expected = None
-    if share < 1:
+    if relative_rate < 1:
         expected = analysis.regime(train.y, network.width, steps=last, learning_rate=rate)
-    if len(unseen) and share < 1 and not run.diverged:
+    if len(unseen) and relative_rate < 1 and not run.diverged:
         outputs = analysis.predict(train.y, unseen.X, rate, last, initial=network).mean
         gap = root_mean_square(as_columns(run.network.predict(unseen.X)) - outputs)
     return Check(

@@ -21,8 +21,8 @@ from tangentkit._report.caught import caught_warnings
 from tangentkit._report.defaults import FAN_IN_NOTE, row_length, row_limit
 from tangentkit._report.drawing import GREEN, GREY, ORANGE, inline, svg
 from tangentkit._report.html import render, write_page
+from tangentkit._report.page import data_record
 from tangentkit._report.preparation import Sample, prepare
-from tangentkit._report.record import data_record
 from tangentkit._report.sentences import score_text
 from tangentkit._report.settings import Sampling
 

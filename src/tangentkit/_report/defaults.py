@@ -21,9 +21,9 @@ def row_length(model: Architecture, n_inputs: int) -> float:
     return math.sqrt(n_inputs) if affine_layers(model._layers())[0]._divided else 1.0
 
 
-def row_limit(model: Architecture, dataset: Dataset, most: int) -> int:
-    """Return the default for --max-rows, which is `most` unless the kernel is costly."""
+def row_limit(model: Architecture, dataset: Dataset, max_rows: int) -> int:
+    """Return the default for --max-rows, which is `max_rows` unless the kernel is costly."""
     if not is_costly(model):
-        return most
+        return max_rows
     rows = affordable_rows(model, dataset.features.shape[1:], _BUDGET)
-    return min(max(int(float(f"{rows:.2g}")), _MIN_ROWS), most)
+    return min(max(int(float(f"{rows:.2g}")), _MIN_ROWS), max_rows)

@@ -1,21 +1,23 @@
-"""Writing report.html and report.json."""
+"""Writing report.html and report.json. Programs read the JSON fields, so none may be renamed."""
 
 from pathlib import Path
+from typing import Any
 
 from tangentkit._base.progress import task
 from tangentkit._models.presets import TwoLayer
 from tangentkit._report.figures import draw_all
 from tangentkit._report.findings import Findings
 from tangentkit._report.html import render, write_page
-from tangentkit._report.record import as_record
+from tangentkit._report.preparation import Sample
 from tangentkit._report.sentences import is_practical, summary
+from tangentkit._report.targets import Classes
 
 _MAX_LISTED_COLUMNS = 200
 
 
 def write_report(findings: Findings, folder: Path) -> Path:
     """Return the path of the page."""
-    record = as_record(findings)
+    record = _record(findings)
     with task("Drawing"):
         page = render(
             "report.html",
@@ -28,3 +30,77 @@ def write_report(findings: Findings, folder: Path) -> Path:
             n_columns=len(findings.sample.columns),
         )
     return write_page(folder / "report.html", page, record)
+
+
+def data_record(sample: Sample) -> dict[str, Any]:
+    return {
+        "data": sample.dataset.name,
+        "target": str(sample.dataset.target.name),
+        "task": sample.task,
+        "classes": sample.coding.names if isinstance(sample.coding, Classes) else None,
+        "n_rows_read": len(sample.dataset.target),
+        "n_samples": len(sample.analysed),
+        "n_features": sample.dataset.n_features,
+    }
+
+
+def _record(findings: Findings) -> dict[str, Any]:
+    sample, check, held_out = findings.sample, findings.check, findings.held_out
+    noise, regime = findings.label_noise, findings.regime
+    return data_record(sample) | {
+        "model": repr(findings.settings.model),
+        "seed": findings.settings.seed,
+        "findings": [f"{heading} {detail}" for heading, detail in summary(findings)],
+        "preprocessing": sample.notes,
+        "warnings": findings.warnings,
+        "lambda_min": findings.lambda_min,
+        "lambda_max": findings.lambda_max,
+        "max_learning_rate": 2 / findings.lambda_max,
+        "complexity": {
+            "original": findings.original.value,
+            "revised": findings.revised.value,
+            "random_labels": noise.fully_shuffled,
+            "conflicting_rows": sample.row_numbers[findings.original.conflicting_rows],
+            "mse_floor": findings.original.mse_floor,
+            "label_noise": {
+                "shares": noise.shares,
+                "original": noise.original.mean(axis=1),
+                "revised": noise.revised.mean(axis=1),
+            },
+        },
+        "predictor": {
+            "metric": sample.coding.metric,
+            "score": held_out.score,
+            "one_network_score": held_out.one_network,
+            "baseline": held_out.baseline,
+            "method": held_out.method,
+        },
+        "regime": {
+            "verdict": regime.verdict,
+            "recommended_width": regime.recommended_width,
+            "tolerance": regime.tolerance,
+            "theorem_width": regime.theorem_width,
+            "prediction_gap": regime.prediction_gap,
+            "kernel_drift": regime.kernel_drift,
+        },
+        "check": {
+            "width": check.width,
+            "n_samples": check.n_rows,
+            "learning_rate": check.learning_rate,
+            "steps": check.steps[-1],
+            "diverged": check.diverged,
+            "forecast_error": check.forecast_error,
+            "forecast_error_without_initial_output": check.error_from_zero,
+            "prediction_gap": check.prediction_gap,
+            "kernel_drift": check.kernel_drift,
+            "expected_prediction_gap": check.expected and check.expected.prediction_gap,
+            "expected_kernel_drift": check.expected and check.expected.kernel_drift,
+            "weight_movement": check.weight_movement,
+            "forecast_weight_movement": check.forecast_weight_movement,
+        },
+        "forecast": {
+            "learning_rate": findings.forecast.learning_rate,
+            "steps": findings.forecast.steps,
+            "mse": findings.forecast.mse,
+        },
+    }

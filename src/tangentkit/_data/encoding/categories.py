@@ -26,7 +26,7 @@ _TRUTHS = {
 
 @dataclass(frozen=True)
 class Categories:
-    """Each label has a slot, and the `rare` ones share a last slot. The label "" is a gap.
+    """Each label has a slot, and the `rare` ones share a last slot. The label "" is a missing cell.
 
     The outputs' variances add up to one. An unknown label gives zeros, the training mean.
     """

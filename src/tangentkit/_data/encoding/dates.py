@@ -34,7 +34,7 @@ class Date:
     """Seconds since `origin`. Cycles follow the clock in `zone`, where bare times also lie.
 
     `day_first` says how to read 03/04/2024, and is None unless the training dates settled that.
-    `strays` are the few words found among the dates in training. They count as gaps.
+    `strays` are the few words found among the dates in training. They count as missing.
     """
 
     kind: ClassVar[str] = "date"
@@ -91,11 +91,11 @@ class Date:
         if column.cells.dtype.kind != "M":
             strays = set(self.strays)
             missing = [is_missing(label) or label in strays for label in column.labels]
-            gaps = np.array(missing, dtype=bool)[column.codes]
-            if (unread := moments.isna() & ~gaps).any():
+            absent = np.array(missing, dtype=bool)[column.codes]
+            if (unread := moments.isna() & ~absent).any():
                 advice = ", but held dates in training. Write it as 2024-12-31, or leave it empty."
                 column.refuse(int(unread.argmax()), advice)
-            moments = pd.DatetimeIndex(moments.where(~gaps))
+            moments = pd.DatetimeIndex(moments.where(~absent))
         return _in_zone(moments, self.zone)
 
 
@@ -142,12 +142,12 @@ def _supported_cycles(clock: Array) -> tuple[str, ...]:
     """Keep the cycles seen twice over, at three phases or more, by dates that are close enough."""
     if len(clock) < _MIN_DATES:
         return ()
-    span, usual_gap = clock[-1] - clock[0], np.median(np.diff(clock))
+    span, usual_step = clock[-1] - clock[0], np.median(np.diff(clock))
     return tuple(
         name
         for name, (period, step) in _CYCLES.items()
         if span >= 1.9 * period
-        and usual_gap <= max(period / 3, _DAY)
+        and usual_step <= max(period / 3, _DAY)
         and len(np.unique(clock % period // step)) >= 3
     )
 

@@ -46,8 +46,8 @@ class ColumnReading:
 class TableEncoder:
     """Encodes a table so that every output has mean zero, and every column a variance near one.
 
-    Numbers, durations, ordered categories and a date's trend are standardised. A gap among them
-    becomes the mean, with an indicator if training had gaps. So does a fill value such as 1e20.
+    Numbers, durations, ordered categories and a date's trend are standardised. A missing cell
+    becomes the mean, with an indicator if training had any. So does a fill value such as 1e20.
     Other columns are one-hot. Columns that are empty or constant but for rounding, identifiers and
     free text are dropped, which may leave no outputs.
 
@@ -163,7 +163,7 @@ class TableEncoder:
             row, place = np.argwhere(np.abs(scores) > _FURTHEST)[0]
             advice = ", too far from the values in training to use. Check its unit."
             table.column(positions[scaling.std > 0][place]).refuse(row, advice)
-        return [scores, scaling.mark_gaps(values)]
+        return [scores, scaling.mark_missing(values)]
 
     @property
     def _expanding(self) -> dict[int, Categories | Date]:
@@ -185,11 +185,11 @@ class TableEncoder:
 def _describe_columns(
     names: tuple[str, ...], survey: Survey, scaling: Scaling, counts: Array
 ) -> tuple[ColumnReading, ...]:
-    dropped, gaps = dict(survey.dropped), dict(survey.gaps)
+    dropped, n_missing = dict(survey.dropped), dict(survey.n_missing)
     for place in np.flatnonzero(~np.isin(survey.measured, scaling.sources)):
         empty = np.isnan(survey.values[0, place])
         dropped[survey.measured[place]] = "empty" if empty else "constant"
-    gaps.update(zip(scaling.sources.tolist(), scaling.missing * counts.sum(), strict=True))
+    n_missing.update(zip(scaling.sources.tolist(), scaling.missing * counts.sum(), strict=True))
     constant = set(scaling.sources[scaling.std == 0].tolist())
     limits = {}
     if scaling.limit is not None:
@@ -203,8 +203,8 @@ def _describe_columns(
         notes = ["constant where present" if source in constant else rule.note]
         if limits.get(source, NO_LIMIT) < NO_LIMIT:
             notes.append(f"fill values beyond ±{limits[source]:.3g} read as missing")
-        if gaps[source]:
-            notes.append(f"{max(round(gaps[source]), 1):,} missing")
+        if n_missing[source]:
+            notes.append(f"{max(round(n_missing[source]), 1):,} missing")
         return ColumnReading(name, rule.kind, "; ".join(filter(None, notes)))
 
     return tuple(read(source, name) for source, name in enumerate(names))

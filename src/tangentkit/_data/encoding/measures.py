@@ -1,4 +1,4 @@
-"""Columns that become one number a cell, with NaN for a gap, ready to be standardised."""
+"""Columns that become one number a cell, with NaN if missing, ready to be standardised."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _SPAN = re.compile(r"(-?[0-9]+ days?,? \+?)?[0-9]+:[0-5][0-9](:[0-5][0-9](\.[0-9
 class Number:
     """Numbers, less `origin`, which keeps the last digits of integers too long for float64.
 
-    `strays` are the few words found among the numbers in training. They count as gaps.
+    `strays` are the few words found among the numbers in training. They count as missing.
     `decimal` is the decimal mark, if training needed one to read its text.
     """
 

@@ -15,11 +15,11 @@ _TINY_EXPONENT = -40  # About 1e-12.
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """A column becomes (x / 2**exponent − anchor − mean) / std, and a gap becomes zero.
+    """A column becomes (x / 2**exponent − anchor − mean) / std, or zero where missing.
 
     The exponent keeps squares from overflowing, and the anchor takes a large offset away
-    without rounding. `std` is zero for a constant column. `missing` is the share of gaps.
-    A cell larger in size than `limit` is a fill value, and counts as a gap.
+    without rounding. `std` is zero for a constant column. `missing` is the fraction of NaN.
+    A cell larger in size than `limit` is a fill value, and counts as missing.
     """
 
     sources: Array
@@ -58,8 +58,8 @@ class Scaling:
         scores[np.isnan(scores)] = 0
         return scores
 
-    def mark_gaps(self, values: Array) -> Array:
-        """Return centred indicators, unscaled so that a rare gap does not become an outlier."""
+    def mark_missing(self, values: Array) -> Array:
+        """Return centred indicators, unscaled so that a rare missing cell is no outlier."""
         marked = self.missing > 0
         return np.isnan(values[:, marked]) - self.missing[marked]
 
@@ -82,7 +82,7 @@ def _without_fills(values: Array, limit: Array) -> Array:
 
 
 def _moments(values: Array, weights: Array) -> tuple[Array, ...]:
-    gaps = np.isnan(values)
+    absent = np.isnan(values)
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     empty = np.isnan(low)
     low[empty] = high[empty] = 0
@@ -90,17 +90,17 @@ def _moments(values: Array, weights: Array) -> tuple[Array, ...]:
     shrink = np.ldexp(1.0, -exponent)
     anchor = low * shrink + 0.0  # Adding zero makes -0.0 the same as 0.0.
     width = np.ldexp(1.0, np.frexp(high * shrink - anchor)[1])
-    missing = weights @ gaps if gaps.any() else np.zeros(len(low))
-    present = np.where(empty, 1, weights @ ~gaps if missing.any() else weights.sum())
+    missing = weights @ absent if absent.any() else np.zeros(len(low))
+    present = np.where(empty, 1, weights @ ~absent if missing.any() else weights.sum())
 
     unit = values * shrink
     unit -= anchor
     unit /= width
-    unit[gaps] = 0
+    unit[absent] = 0
     mean = weighted_sum(unit, weights) / present
     unit -= mean
-    unit[gaps] = 0
+    unit[absent] = 0
     std = np.sqrt(weighted_sum(np.square(unit, out=unit), weights) / present)
     std[is_constant(values, low, high)] = 0
-    share = np.where(empty, 1, missing / (missing + present))
-    return exponent, anchor, mean * width, std * width, share
+    fraction = np.where(empty, 1, missing / (missing + present))
+    return exponent, anchor, mean * width, std * width, fraction

@@ -43,7 +43,7 @@ class Survey:
         self._table, self._counts = table, counts
         self.rules: dict[int, Rule] = {}
         self.dropped: dict[int, str] = {}
-        self.gaps: dict[int, float] = {}
+        self.n_missing: dict[int, float] = {}
         keys = self._keys()
         plain = np.isin(table.kinds, list("iuf"))
         plain[keys] = plain[self._long_integers()] = False
@@ -98,7 +98,7 @@ class Survey:
         elif self._names_repeated_rows(column, None):
             self.dropped[source] = "an identifier: its values recur only in repeated rows"
         else:
-            self.rules[source], self.gaps[source] = Categories.fit(totals), totals.get("", 0)
+            self.rules[source], self.n_missing[source] = Categories.fit(totals), totals.get("", 0)
 
     def _names_repeated_rows(self, column: Column, rows: Array | None) -> bool:
         """Spot an identifier whose rows are repeated or weighted: it pairs off with the numbers."""
@@ -115,7 +115,7 @@ class Survey:
 
 
 def read_measures(table: Table, sources: Array, positions: Array, rules: dict[int, Rule]) -> Array:
-    """Return the table's columns at `positions` as finite numbers, with NaN for gaps."""
+    """Return the table's columns at `positions` as finite numbers, with NaN where missing."""
     direct = np.isin(table.kinds[positions], list("biuf")) & ~np.isin(sources, list(rules))
     if direct.all():
         values = table.numbers(positions)

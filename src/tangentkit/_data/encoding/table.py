@@ -84,8 +84,8 @@ class Column:
                     ", but each cell of the argument must be a string, a real number or a date."
                 )
                 self.refuse(position, advice, TypeError)
-        gaps = pd.isna(cells)
-        texts = ["" if gap else label_text(cell) for cell, gap in zip(cells, gaps, strict=True)]
+        absent = pd.isna(cells)
+        texts = ["" if na else label_text(cell) for cell, na in zip(cells, absent, strict=True)]
         return pd.Series(texts, dtype=object)
 
 
@@ -124,7 +124,7 @@ class Table:
         return Column(f"Column {self.names[position]!r}", cells, self.rows)
 
     def numbers(self, positions: Array) -> Array:
-        """Return numeric columns as float64, with NaN for gaps. It may be the user's own array."""
+        """Return numeric columns as float64, NaN where missing. It may be the user's own array."""
         require_memory(8 * len(self.rows) * len(positions), "The table", "Use fewer rows.")
         everything = np.array_equal(positions, np.arange(len(self.names)))
         with np.errstate(over="ignore"):

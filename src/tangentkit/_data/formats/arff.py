@@ -5,17 +5,17 @@ SciPy's reader takes no string attributes, sparse rows or text outside ASCII, an
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tangentkit._base.errors import InputError, listing
+from tangentkit._base.errors import InputError, count, listing
 from tangentkit._data.contents import Cells
 from tangentkit._data.limits import check_shape, check_table, check_text
-from tangentkit._data.names import column_names, quoted
+from tangentkit._data.names import column_names, errors_at, quoted
 from tangentkit._data.text.lines import Text
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -78,7 +78,7 @@ def read(file: Text) -> Cells:
     check_table(len(body), len(attributes), _BYTES_PER_CELL)
     rows = []
     for number, text in body.items():
-        with _on_line(number):
+        with errors_at(f"Line {number}"):
             rows.append(_row(_WEIGHT.sub("", text) if text[-1] == "}" else text, attributes))
     if any(_WEIGHT.search(text) for text in body.values() if text[-1] == "}"):
         notes.append("The weights of the rows were ignored.")
@@ -86,14 +86,6 @@ def read(file: Text) -> Cells:
     columns = map(_column, attributes, zip(*rows, strict=True))
     frame = pd.DataFrame(dict(zip(names, columns, strict=True)))
     return Cells(frame, np.array(list(body)), "line", True, ("Read as ARFF.", *notes))
-
-
-@contextmanager
-def _on_line(number: int) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"Line {number} {error}") from None
 
 
 def _lines_above(lines: Iterator[str]) -> int:
@@ -116,7 +108,7 @@ def _header(statements: Iterator[tuple[int, str]]) -> list[_Attribute]:
         if text.lower() == "@data" and attributes:
             return attributes
         if not text.lower().startswith(("@relation", "#")):
-            with _on_line(number):
+            with errors_at(f"Line {number}"):
                 attributes.append(_attribute(_with_whole_list(text, statements)))
             check_shape(columns=len(attributes))
     raise InputError("The ARFF file has no @data line. It may be cut short.")
@@ -156,7 +148,7 @@ def _row(text: str, attributes: list[_Attribute]) -> list[str | None]:
     cells = _cells(text) if "," in text or len(attributes) == 1 else _WORD.findall(text)
     if len(cells) < len(attributes) or any(cells[len(attributes) :]):
         raise InputError(
-            f"has {len(cells)} cell{'s' * (len(cells) != 1)}, but the header has "
+            f"has {count(len(cells), 'cell')}, but the header has "
             f"{len(attributes)} attributes. Write ? for a missing value, and put quotes round "
             "any with a comma in it."
         )

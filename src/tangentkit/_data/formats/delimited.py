@@ -5,10 +5,10 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from tangentkit._base import flags
@@ -33,22 +33,16 @@ def read(file: Text, options: ReadOptions) -> Cells:
     lines = file.lines(lambda top: _lines_above(top, options))
     delimiter, top = _open_table(lines, options)
     _check_memory(lines, top, delimiter)
-    records = list(split_records(lines, delimiter))
-    layout = find_layout(records, delimiter, options)
+    layout = find_layout(list(split_records(lines, delimiter)), delimiter, options)
     body = _Body(layout, delimiter)
     marked = {at for at, line in enumerate(lines, start=1) if line.strip(" \xa0")}
     how = f"Read as {DELIMITER_NAMES.get(delimiter, repr(delimiter))}-separated text"
-    header = f"the header on line {layout.header_line}" if layout.header_line else "no header"
-    return Cells(
-        frame=body.values(),
-        row_numbers=np.array([row.line for row in layout.rows]),
-        row_word="line",
-        has_header=layout.header_line is not None,
-        notes=(f"{how}, with {header}.", *file.notes, *layout.notes),
+    return replace(
+        layout.cells(body.values(), how, "line", file.notes),
         written=body.written,
         # Semicolons are what spreadsheets write where the comma is the decimal mark.
         hints_at_commas=delimiter == ";",
-        empty_rows=layout.empty_rows(records, marked, len(lines)),
+        empty_rows=layout.empty_rows(marked, len(lines)),
     )
 
 

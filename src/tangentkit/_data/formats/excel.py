@@ -5,6 +5,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -25,7 +26,7 @@ from tangentkit._data.limits import check_size, check_table
 from tangentkit._data.names import column_names, find_name, is_position, nearest, quoted
 from tangentkit._data.options import ReadOptions
 from tangentkit._data.text.layout import find_layout
-from tangentkit._data.text.records import Record
+from tangentkit._data.text.records import Record, reach_of
 from tangentkit._data.values.column import TextColumn
 from tangentkit._data.values.spelling import label_text
 
@@ -57,19 +58,12 @@ def read(data: bytes, options: ReadOptions) -> Cells:
     if not records:
         after = f" after {flags.SKIP_ROWS}" if options.skip_rows else ""
         raise InputError(f"The sheet {quoted(name)} is empty{after}.")
-    layout = find_layout(records, ",", options, "row")
-    numbers = [record.line for record in layout.rows]
-    columns = zip(*(rows[number] for number in numbers), strict=True)
+    layout = find_layout(records, ",", options)
+    columns = zip(*(rows[record.line] for record in layout.rows), strict=True)
     named = zip(column_names(layout.names), columns, strict=False)
-    header = f"the header on row {layout.header_line}" if layout.header_line else "no header"
-    return Cells(
-        frame=pd.DataFrame({title: _column(cells) for title, cells in named}),
-        row_numbers=np.array(numbers),
-        row_word="row",
-        has_header=layout.header_line is not None,
-        notes=(f"Read the Excel sheet {quoted(name)}, with {header}.", *notes, *layout.notes),
-        empty_rows=layout.empty_rows(records, (), numbers[-1]),
-    )
+    frame = pd.DataFrame({title: _column(cells) for title, cells in named})
+    cells = layout.cells(frame, f"Read the Excel sheet {quoted(name)}", "row", notes)
+    return replace(cells, empty_rows=layout.empty_rows((), layout.rows[-1].line))
 
 
 def _load(data: bytes, wanted: str | None) -> tuple[str, _Rows, list[str]]:
@@ -153,10 +147,7 @@ def _records(rows: _Rows, skipped: int) -> Iterator[Record]:
     """Spell the rows as CSV, so that titles and headers are found just as they are in text."""
     for number, row in rows.items():
         cells = [_field(cell) if isinstance(cell, str) else label_text(cell) for cell in row]
-        reach = len(cells)
-        while reach and not cells[reach - 1]:
-            reach -= 1
-        if reach and number > skipped:
+        if number > skipped and (reach := reach_of(cells)):
             yield Record(number, ",".join(cells), len(cells), reach)
 
 

@@ -5,8 +5,12 @@ from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+import pandas as pd
+
 from tangentkit._base import flags
-from tangentkit._base.errors import InputError, listing
+from tangentkit._base.errors import InputError, count, listing
+from tangentkit._data.contents import Cells
 from tangentkit._data.options import DELIMITER_NAMES, ReadOptions
 from tangentkit._data.text.header import Profile
 from tangentkit._data.text.records import REMARK_SIGNS, Record
@@ -24,17 +28,29 @@ class Layout:
     names: list[str]  # As written; blank where there is none.
     header_line: int | None
     rows: list[Record]  # Each has one cell a name.
-    notes: list[str]
+    records: list[Record]  # All of them, used or not.
 
-    def empty_rows(
-        self, records: list[Record], marked: Container[int], end: int
-    ) -> dict[int, bool]:
+    def cells(self, frame: pd.DataFrame, how: str, word: str, notes: Sequence[str]) -> Cells:
+        """Return the table, noting `how` it was read. `word` is "line" or "row"."""
+        header = f"the header on {word} {self.header_line}" if self.header_line else "no header"
+        notes = [f"{how}, with {header}.", *notes]
+        numbers = [row.line for row in self.rows]
+        if len(self.records) > len(numbers) + (self.header_line is not None):
+            used = {self.header_line, *numbers}
+            lines = [record.line for record in self.records if record.line not in used]
+            notes.append(
+                f"Skipped {word}{'s' * (len(lines) > 1)} {listing(lines)}, as a title, a note, "
+                "units, totals or a repeated header."
+            )
+        return Cells(frame, np.array(numbers), word, self.header_line is not None, tuple(notes))
+
+    def empty_rows(self, marked: Container[int], end: int) -> dict[int, bool]:
         """Return the table's empty lines up to `end`, and whether each is a row of missing cells.
 
         `marked` lines have delimiters or quotes. With one column, an empty cell needs neither.
         Below the last row, they are a spreadsheet's padding.
         """
-        taken = {row.line + more for row in records for more in range(row.text.count("\n") + 1)}
+        taken = {row.line + k for row in self.records for k in range(row.text.count("\n") + 1)}
         start = self.header_line or max((at for at in taken if at < self.rows[0].line), default=0)
         last, is_narrow = self.rows[-1].line, len(self.names) == 1
         empty = [at for at in range(start + 1, end + 1) if at not in taken]
@@ -47,9 +63,7 @@ class Layout:
         }
 
 
-def find_layout(
-    records: list[Record], delimiter: str, options: ReadOptions, row_word: str = "line"
-) -> Layout:
+def find_layout(records: list[Record], delimiter: str, options: ReadOptions) -> Layout:
     width = _usual_width(records)
     table = [record for record in records if not _is_remark(record, width)]
     if not table:
@@ -66,8 +80,7 @@ def find_layout(
     width = _table_width(header, rows, width, delimiter)
     names = _names(header, width, delimiter)
     rows = [row if row.width == width else _trimmed(row, width, delimiter) for row in rows]
-    header_line = header.line if header else None
-    return Layout(names, header_line, rows, _skipped(records, rows, header_line, row_word))
+    return Layout(names, header.line if header else None, rows, records)
 
 
 def _usual_width(records: list[Record]) -> int:
@@ -130,7 +143,7 @@ class _Top:
         for at, row in enumerate(self._rows):
             if self._profile.is_heading(row) and 2 * len(row) > self._width:
                 headings.append(at)
-            elif self._is_data(at) and (headings or not self._heading_after_gap(at)):
+            elif self._is_data(at) and (headings or not self._heading_after_empty_line(at)):
                 break
         return max(headings, key=self._merit, default=None)
 
@@ -143,7 +156,7 @@ class _Top:
         names = len(set(row) - {""}) if len(row) <= self._width else 0
         return names, len(row) == self._width, at
 
-    def _heading_after_gap(self, at: int) -> bool:
+    def _heading_after_empty_line(self, at: int) -> bool:
         """Details of an export may look like data, but an empty line sets the table apart."""
         return any(
             self._records[later].line > self._records[later - 1].line + 1
@@ -232,7 +245,7 @@ def _ragged_message(ragged: list[Record], header: Record | None, width: int, del
     name = DELIMITER_NAMES.get(delimiter, repr(delimiter))
     fix = f"Put quotes round any cell with a {name} in it" if row.width > width else "Complete it"
     return (
-        f"Line {row.line} has {row.width} cell{'s' * (row.width != 1)}, but {standard} {width}."
+        f"Line {row.line} has {count(row.width, 'cell')}, but {standard} {width}."
         f"{others} {fix}, or remove the line. If the file is not {name}-separated, give "
         f"{flags.DELIMITER}; if it starts with a title, give {flags.SKIP_ROWS}."
     )
@@ -245,14 +258,3 @@ def _names(header: Record | None, width: int, delimiter: str) -> list[str]:
 
 def _trimmed(row: Record, width: int, delimiter: str) -> Record:
     return row._replace(text=row.text.rsplit(delimiter, row.width - width)[0], width=width)
-
-
-def _skipped(
-    records: list[Record], rows: list[Record], header_line: int | None, word: str
-) -> list[str]:
-    if len(records) == len(rows) + (header_line is not None):
-        return []
-    used = {header_line, *(row.line for row in rows)}
-    lines = [record.line for record in records if record.line not in used]
-    which = f"{word}s {listing(lines)}" if len(lines) > 1 else f"{word} {lines[0]}"
-    return [f"Skipped {which}, as a title, a note, units, totals or a repeated header."]

@@ -12,8 +12,9 @@ from tangentkit._base.errors import InputError
 from tangentkit._base.memory import require_memory
 from tangentkit._data.limits import COPIES_OF_TEXT, SAVE_A_SAMPLE, check_rows
 
+_UTF8 = ("ascii", "utf_8")
 _ENCODINGS = [
-    *("ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"),
+    *(*_UTF8, "utf_16", "utf_16_le", "utf_16_be", "utf_32"),
     *("cp1252", "cp1251", "cp1253", "cp1255", "cp1256", "cp874"),
     *("cp932", "cp949", "cp950", "gb18030"),
 ]
@@ -78,9 +79,10 @@ def _decode(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
                 f"{flags.ENCODING}."
             ) from None
     # The default threshold is for prose, and rejects a table for its digits and signs.
-    best = charset_normalizer.from_bytes(
+    matches = charset_normalizer.from_bytes(
         data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    ).best()
-    assert best is not None  # Any bytes are valid cp1256.
+    )
+    # They come best first, but a table full of signs can rank valid UTF-8 below the others.
+    best = min(matches, key=lambda match: match.encoding not in _UTF8 or b"\0" in data)
     note = f"The text was read as {best.encoding}. If letters look wrong, give {flags.ENCODING}."
-    return str(best), [] if best.encoding in ("ascii", "utf_8") else [note]
+    return str(best), [] if best.encoding in _UTF8 else [note]

@@ -47,9 +47,7 @@ def split_records(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
     for number, text in numbered:
         if '"' in text:
             text, cells = _quoted(number, text, (line for _, line in numbered), delimiter)
-            width = reach = len(cells)
-            while reach and not cells[reach - 1].strip():
-                reach -= 1
+            width, reach = len(cells), reach_of(cells)
         elif filled := text.rstrip(padding):
             width = (
                 len(_split_unquoted(text, " ")) if delimiter == " " else text.count(delimiter) + 1
@@ -60,6 +58,10 @@ def split_records(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
         if reach:
             check_shape(columns=reach)
             yield Record(number, text, width, reach)
+
+
+def reach_of(cells: list[str]) -> int:
+    return next((at for at in range(len(cells), 0, -1) if cells[at - 1].strip()), 0)
 
 
 def _quoted(number: int, first: str, rest: Iterator[str], delimiter: str) -> tuple[str, list[str]]:
