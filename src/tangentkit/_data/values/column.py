@@ -13,7 +13,7 @@ import pandas as pd
 
 from tangentkit._base.arrays import Array
 from tangentkit._data.values.dates import DATE, parse_dates
-from tangentkit._data.values.numbers import NUMBER, NUMERAL, plain_numerals, readable_with
+from tangentkit._data.values.numbers import NUMBER, NUMERAL, plain_numerals, readable_by_mark
 from tangentkit._data.values.words import BOOLEANS, is_missing, is_value, missing_in_text, tidy
 
 Kind: TypeAlias = Literal["number", "boolean", "date", "text"]
@@ -82,11 +82,13 @@ class TextColumn:
 
     @cached_property
     def _numbers_with(self) -> dict[str, Array]:
-        return {decimal: readable_with(self.words, decimal) for decimal in ".,"}
+        return readable_by_mark(self.words.tolist())
 
     @cached_property
     def _dates_with(self) -> dict[bool, Array]:
-        return {dayfirst: parse_dates(self.words, dayfirst) for dayfirst in (True, False)}
+        day = parse_dates(self.words, True)
+        order_matters = self._matching(r"\d\d?[-/.]").any()
+        return {True: day, False: parse_dates(self.words, False) if order_matters else day}
 
     @cached_property
     def _booleans(self) -> "pd.Series[Any]":
@@ -107,7 +109,8 @@ class TextColumn:
     def doubtful_number(self) -> int | None:
         """The first row whose value depends on the decimal mark, such as 1,234."""
         both = self._numbers_with["."] & self._numbers_with[","]
-        return self.first_row(both & self._matching(r".*\d[.,]\d"))
+        both[both] = self.words[both].str.contains(r"\d[.,]\d").to_numpy(bool)
+        return self.first_row(both)
 
     def doubtful_date(self) -> int | None:
         day, month = self._dates_with[True], self._dates_with[False]
@@ -123,7 +126,8 @@ class TextColumn:
     def are_numbers(self, decimal: str | None) -> Array:
         """Mark the words that are numbers. With no known mark, 1.234 is one and 1,234 is not."""
         if decimal is None:
-            return self._numbers_with["."] & ~(self._numbers_with[","] & self._matching(".*,"))
+            has_comma = np.fromiter(("," in word for word in self.words.tolist()), bool)
+            return self._numbers_with["."] & ~(self._numbers_with[","] & has_comma)
         return self._numbers_with[decimal]
 
     def numbers(self, decimal: str | None, parse: Callable[[str], float] = float) -> Array:

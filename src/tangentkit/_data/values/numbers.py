@@ -1,6 +1,7 @@
 """Numbers as people and spreadsheets write them."""
 
 import re
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -27,18 +28,25 @@ _PATTERNS = {decimal: re.compile(_pattern(decimal)) for decimal in ".,"}
 NUMBER = re.compile(f"{_pattern('.')}|{_pattern(',')}")
 
 NUMERAL = re.compile(r"(?i)[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)")
+# The commonest case, which spares the slow patterns. 1.234 could have a thousands separator.
+_POINT_ONLY = re.compile(r"-?[0-9]++\.(?:[0-9]{4,}+|[0-9]{1,2})")
 
 _DECORATION = re.compile(rf"{_CURRENCY}|[{_SEPARATORS})]|[^\S\n]")
 _PLAIN = str.maketrans({"−": "-", "–": "-", "(": "-", "∞": "inf"})
 
 
-def readable_with(words: "pd.Series[str]", decimal: str) -> Array:
-    """Mark the words that are numbers if `decimal` is the decimal mark."""
-    return np.fromiter(map(bool, map(_PATTERNS[decimal].fullmatch, words.tolist())), bool)
+def readable_by_mark(words: list[str]) -> dict[str, Array]:
+    """For each decimal mark, say which words are numbers with it."""
+    point = np.fromiter(map(bool, map(_POINT_ONLY.fullmatch, words)), bool)
+    readable = {".": point.copy(), ",": np.zeros_like(point)}
+    rest = list(compress(words, ~point))
+    for decimal, pattern in _PATTERNS.items():
+        readable[decimal][~point] = list(map(bool, map(pattern.fullmatch, rest)))
+    return readable
 
 
 def plain_numerals(words: "pd.Series[str]", decimal: str) -> list[str]:
-    """Respell, for `float`, words that `readable_with` accepts. 12% is 0.12; (3) and 3- are -3."""
+    """Respell, for `float`, words that are numbers. 12% is 0.12; (3) and 3- are -3."""
     # As one string, each step is a single pass in C.
     text = "\n".join(word.replace("\n", "") for word in words.tolist())
     if re.search(r"[^-+.,0-9eE\n]", text):
