@@ -42,9 +42,9 @@ def measure(options):
         yield row
     with tempfile.TemporaryDirectory() as folder:
         what = "ReLU kernel, unwritable install and home folders"
-        row, compiled = _twice(what, _GRAM, folder, _unwritable_install(Path(folder)))
+        row, _ = _twice(what, _GRAM, folder, _unwritable_install(Path(folder)))
     yield row
-    yield Row("Second processes that compile anything", compiled_again + compiled, at_most=0)
+    yield Row("Second processes with a cache that compile anything", compiled_again, at_most=0)
 
 
 def _twice(what, job, folder, settings):
@@ -70,7 +70,6 @@ def _unwritable_install(folder):
     (folder / "home").touch()
     return {
         "PYTHONPATH": str(folder),
-        "TMPDIR": str(folder),
         "NUMBA_CACHE_DIR": "",
         **dict.fromkeys(["XDG_CACHE_HOME", "LOCALAPPDATA"], str(folder / "home")),
     }

@@ -41,8 +41,8 @@ def estimated_task(description: str, total: float) -> Iterator[Advance]:
         elif now >= due_time and done >= due_amount and first_amount < done < total:
             left = (now - first_time) * (total - done) / (done - first_amount)
             if left > _LONG:
-                share = 100 * done // total
-                _log.warning("%s: %d%% done, about %s left.", description, share, _duration(left))
+                percent = 100 * done // total
+                _log.warning("%s: %d%% done, about %s left.", description, percent, _duration(left))
                 due_time, due_amount = now + _LONG, done + total / 10
 
     with task(description, total) as advance_display:

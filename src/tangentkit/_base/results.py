@@ -44,10 +44,10 @@ def axes_or_new(ax: Axes | None) -> Axes:
     return pyplot.subplots(layout="constrained")[1]
 
 
-def plot_loss(ax: Axes | None, clock: Array, mse: Array, unit: str, **style: Any) -> Axes:
+def plot_loss(ax: Axes | None, steps: Array, mse: Array, unit: str, **style: Any) -> Axes:
     ax = axes_or_new(ax)
-    order = np.argsort(clock)
-    ax.plot(clock[order], mse[order], **style)
+    order = np.argsort(steps)
+    ax.plot(steps[order], mse[order], **style)
     ax.set(xlabel=unit, ylabel="mean squared error", yscale="log" if mse.any() else "linear")
     ax.legend()
     return ax

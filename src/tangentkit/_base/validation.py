@@ -13,7 +13,7 @@ from tangentkit._base.arrays import Array, spans
 from tangentkit._base.errors import InputError, listing
 from tangentkit._base.memory import require_memory
 
-_MOST_REPORTED_STEPS = 10_000_000
+_MAX_REPORTED_STEPS = 10_000_000
 
 
 def shown(value: Any) -> str:
@@ -183,14 +183,14 @@ def as_generator(random_state: Any) -> np.random.Generator:
 
 
 def _as_schedule(value: Any, name: str, example: str) -> Array:
-    if isinstance(value, range) and value[_MOST_REPORTED_STEPS:]:
+    if isinstance(value, range) and value[_MAX_REPORTED_STEPS:]:
         count = value.index(value[-1]) + 1  # `len` overflows on a huge range.
         raise InputError(
-            f"{name} lists {count:,} points, and the limit is {_MOST_REPORTED_STEPS:,}. "
+            f"{name} lists {count:,} points, and the limit is {_MAX_REPORTED_STEPS:,}. "
             "List only those to report, for example with a stride."
         )
     if hasattr(value, "__next__"):
-        value = as_list(value, name, _MOST_REPORTED_STEPS)
+        value = as_list(value, name, _MAX_REPORTED_STEPS)
     array = as_real_array(value, name)
     if array.ndim == 0:
         raise TypeError(

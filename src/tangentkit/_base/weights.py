@@ -33,5 +33,5 @@ def row_counts(weights: Array) -> Array:
     """Return how many rows each row stands for. Fractional weights are scaled to average one."""
     if (weights == np.floor(weights)).all() and weights.max() < 2**53:
         return weights
-    shares = weights / weights.max()
-    return shares / shares[shares > 0].mean()
+    relative = weights / weights.max()
+    return relative / relative[relative > 0].mean()

@@ -41,9 +41,9 @@ def reproduce(
     from tangentkit._data.dataset import bundled_digits, load_dataset
     from tangentkit._paper.catalogue import EXPERIMENTS, in_reading_order, resolve_claims
     from tangentkit._paper.images import Images
-    from tangentkit._paper.lab import Lab
     from tangentkit._paper.outcome import run_experiments
     from tangentkit._paper.pages import write_markdown, write_pages
+    from tangentkit._paper.run_config import RunConfig
 
     claim_ids = resolve_claims(claims)
     if only_list:
@@ -62,18 +62,18 @@ def reproduce(
         raise InputError("Two --data files have the same name. Rename one, to tell them apart.")
     with task("Reading"):
         datasets = map(load_dataset, data) if data else [bundled_digits()]
-        lab = Lab(quick, [Images.from_dataset(each) for each in datasets], out / "trials")
+        config = RunConfig(quick, [Images.from_dataset(each) for each in datasets], out / "trials")
 
     outcomes = []
-    for outcome in run_experiments(lab, claim_ids):
+    for outcome in run_experiments(config, claim_ids):
         outcomes.append(outcome)
-        page = write_pages(outcomes, lab, out, len(claim_ids))
+        page = write_pages(outcomes, config, out, len(claim_ids))
     if markdown:
-        write_markdown(outcomes, lab, markdown)
+        write_markdown(outcomes, config, markdown)
     verdicts = {c.id: ruling.verdict for each in outcomes for c, ruling in each.rulings.items()}
     for claim_id in sorted(verdicts, key=in_reading_order):
         click.echo(f"{claim_id:<16}{verdicts[claim_id]}")
-    if lab.reused:
-        click.echo(f"\nTrials read from an earlier run: {lab.reused:,}")
+    if config.reused:
+        click.echo(f"\nTrials read from an earlier run: {config.reused:,}")
     say()
     say_path("The page is", page)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from tangentkit._paper.lab import Lab
 from tangentkit._paper.rules import Ruling
+from tangentkit._paper.run_config import RunConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +50,7 @@ class Experiment:
     name: str
     title: str
     claims: tuple[Claim, ...]
-    measure: Callable[[Lab], Trials]
+    measure: Callable[[RunConfig], Trials]
     judge: Callable[[pd.DataFrame], Mapping[str, Ruling]]
     draw: Callable[..., None]
     panels: int = 1

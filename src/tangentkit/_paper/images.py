@@ -13,7 +13,7 @@ from tangentkit._base.validation import as_samples
 from tangentkit._data.dataset import Dataset
 from tangentkit._data.encoding import TableEncoder
 
-_FEWEST_PER_CLASS = 50
+_MIN_PER_CLASS = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +35,9 @@ class Images:
         repeated = pd.Series([row.tobytes() for row in X]).duplicated().to_numpy()
         usable = (classes >= 0) & X.any(axis=1) & ~repeated
         sizes = np.bincount(classes[usable], minlength=2)
-        if sizes[:2].min() < _FEWEST_PER_CLASS:
+        if sizes[:2].min() < _MIN_PER_CLASS:
             raise InputError(
-                f"{dataset.name} needs at least {_FEWEST_PER_CLASS} distinct rows in each of its "
+                f"{dataset.name} needs at least {_MIN_PER_CLASS} distinct rows in each of its "
                 f"first two classes, but has {sizes[0]} and {sizes[1]}. Its labels take "
                 f"{classes.max() + 1:,} value(s). Use a file with more rows and with classes as "
                 "labels, or leave out --data."
@@ -52,7 +52,7 @@ class Images:
         return digest.hexdigest()
 
     @property
-    def most_rows(self) -> int:
+    def max_rows(self) -> int:
         """The largest sample that `two_classes` can draw."""
         return 2 * int(np.bincount(self.classes)[:2].min())
 

@@ -8,8 +8,8 @@ from typing import Any
 from tangentkit._base.progress import task
 from tangentkit._paper.catalogue import EXPERIMENTS
 from tangentkit._paper.experiment import Claim, Experiment, Trials
-from tangentkit._paper.lab import Lab
 from tangentkit._paper.rules import Ruling
+from tangentkit._paper.run_config import RunConfig
 from tangentkit._report.drawing import svg
 from tangentkit._report.html import figure_text
 
@@ -46,12 +46,12 @@ class Outcome:
             }
 
 
-def run_experiments(lab: Lab, claim_ids: Collection[str]) -> Iterator[Outcome]:
+def run_experiments(config: RunConfig, claim_ids: Collection[str]) -> Iterator[Outcome]:
     chosen = [each for each in EXPERIMENTS if any(c.id in claim_ids for c in each.claims)]
     with task("Experiments", len(chosen)) as advance:
         for experiment in chosen:
             with task(experiment.title):
-                trials = experiment.measure(lab)
+                trials = experiment.measure(config)
                 rulings = experiment.judge(trials.table)
                 figure = svg(
                     experiment.name, partial(experiment.draw, trials.table), experiment.panels

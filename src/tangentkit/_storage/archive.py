@@ -13,11 +13,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tangentkit import __version__
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._base.files import atomic_writer
 from tangentkit._base.memory import format_bytes, require_memory
+from tangentkit._base.version import __version__
 
 FORMAT_VERSION = 1
 DAMAGED = "The saved model is damaged or incomplete. Restore the file, or fit the model again."
@@ -26,9 +26,9 @@ _FORMAT = "tangentkit-model"
 _DOCUMENT = "tangentkit"
 _FOREIGN = "This is not a saved model. Give a file written by tangentkit fit or tk.save."
 # Nothing is compressed on saving, so this only allows for a file that was zipped again.
-_MOST_GROWTH = 64 * 10**6
+_MAX_GROWTH = 64 * 10**6
 # Parsed JSON can take fifty times its size, so the document is allowed far less.
-_MOST_DOCUMENT_GROWTH, _BYTES_PER_VALUE = 2 * 10**6, 150
+_MAX_DOCUMENT_GROWTH, _BYTES_PER_VALUE = 2 * 10**6, 150
 # What zipfile, NumPy and json raise on bytes that make no sense.
 _BAD_BYTES = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
@@ -64,7 +64,7 @@ def _read_entries(file: BinaryIO) -> tuple[dict[str, Any], dict[str, Array]]:
             raise InputError(_FOREIGN)
         unzipped = sum(entry.file_size for entry in entries.values())
         size, text_size = os.fstat(file.fileno()).st_size, entries[_DOCUMENT].file_size
-        if unzipped > size + _MOST_GROWTH or text_size > size + _MOST_DOCUMENT_GROWTH:
+        if unzipped > size + _MAX_GROWTH or text_size > size + _MAX_DOCUMENT_GROWTH:
             raise InputError(
                 f"The file would unzip to {format_bytes(unzipped)}, but saved models are not "
                 "compressed. Use the file as it was saved."

@@ -17,7 +17,7 @@ from tangentkit._estimators.core.state import require
 from tangentkit._estimators.preprocessing import Table
 
 # Far beyond any that is fitted, and short of where a logit overflows.
-_STEEPEST_SLOPE = 1e100
+_MAX_SLOPE = 1e100
 
 
 def check_consistency(estimator: NTKEstimator) -> None:
@@ -26,7 +26,7 @@ def check_consistency(estimator: NTKEstimator) -> None:
     if isinstance(preprocessor, Table):
         _check_encoder(preprocessor.encoder)
         shape: tuple[int, ...] = (len(preprocessor.encoder.describe()),)
-        # Every column may be missing, so a row of gaps tries each one's rule.
+        # Every column may be missing, so a row of NaN tries each one's rule.
         with np.errstate(all="ignore"):
             row = preprocessor.transform(np.full((1, *shape), np.nan))
         require(row.shape[1:] == blend.X.shape[1:] and np.isfinite(row).all(), "preprocessor")
@@ -36,7 +36,7 @@ def check_consistency(estimator: NTKEstimator) -> None:
     require(shape[0] == estimator.n_features_in_, "n_features")
     require(all(member.intercept.dtype.kind == "f" for member in blend.members), "intercept")
     calibrations = [each for each in vars(estimator).values() if isinstance(each, Calibration)]
-    require(all(float(each.slopes.max()) < _STEEPEST_SLOPE for each in calibrations), "slopes")
+    require(all(float(each.slopes.max()) < _MAX_SLOPE for each in calibrations), "slopes")
     if estimator._schema is not None:
         _check_schema(estimator._schema, estimator, shape)
 

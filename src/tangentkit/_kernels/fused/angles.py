@@ -1,6 +1,6 @@
 """Angles between rows, to full precision even when the rows nearly coincide.
 
-An angle is held as a signed gap: 1 − |cos θ|, carrying the sign of cos θ.
+An angle is held as a signed `one_minus_cos`: 1 − |cos θ|, carrying the sign of cos θ.
 """
 
 import math
@@ -16,9 +16,9 @@ Directions: TypeAlias = tuple[Array, ...]
 
 # Products of rows with lengths between these keep their digits, even in float32.
 _SHORTEST, _LONGEST = 1e-10, 1e10
-# A gap below this has lost two digits to cancellation, and is recomputed from the difference.
+# Below this, 1 − |cos θ| has lost two digits to cancellation and is recomputed from a difference.
 _CLOSE = 1e-2
-# When more than this share of the sampled pairs is close, centring the rows beats the recomputing.
+# When over this fraction of the sampled pairs is close, centring the rows beats recomputing them.
 _CROWDED = 1 / 32
 _SAMPLED_PAIRS = 32
 
@@ -35,11 +35,11 @@ def split_rows(X: Array, dtype: np.dtype[Any]) -> tuple[Directions, Array]:
     return (read_only(rows.astype(dtype, copy=False)), np.ones(len(rows))), norms
 
 
-def signed_gaps(left: Directions, right: Directions) -> Array:
-    """Return the signed gap of each pair of rows, in their dtype."""
+def signed_one_minus_cos(left: Directions, right: Directions) -> Array:
+    """Return 1 − |cos θ|, with the sign of cos θ, for each pair of rows and in their dtype."""
     if not _is_crowded(left, right):
         tile: Array = left[0] @ right[0].T
-        _products_to_gaps(tile, left, right)
+        _from_products(tile, left, right)
         return tile
     # Uncentred data crowds around one direction. Measured from there, products keep their digits.
     rows, factors = (part[:: len(part) // 16 + 1] for part in right)
@@ -47,7 +47,7 @@ def signed_gaps(left: Directions, right: Directions) -> Array:
     left_offsets, left_sizes = _offsets(left, centre)
     offsets, sizes = (left_offsets, left_sizes) if right[0] is left[0] else _offsets(right, centre)
     tile = left_offsets @ offsets.T
-    _centred_products_to_gaps(tile, left, right, left_sizes, sizes)
+    _from_centred_products(tile, left, right, left_sizes, sizes)
     return tile
 
 
@@ -98,19 +98,19 @@ def _squared_distance(u: Array, v: Array, multiple: float) -> float:
 
 
 @compiled
-def _gap(left: Directions, i: int, right: Directions, j: int, sign: float) -> float:
+def _by_difference(left: Directions, i: int, right: Directions, j: int, sign: float) -> float:
     """Return 1 − sign · cos θ from the rows' difference, in which nothing cancels."""
     factor = left[1][i]
     return _squared_distance(left[0][i], right[0][j], sign * right[1][j] / factor) * factor**2 / 2
 
 
 @compiled
-def _recompute_zeros(gaps: Array, left: Directions, i: int, right: Directions) -> None:
-    """Work out each gap of row `i` that was marked as lost by a zero of its sign."""
-    for j in range(len(gaps)):
-        if gaps[j] == 0:
-            sign = math.copysign(1.0, gaps[j])
-            gaps[j] = sign * _gap(left, i, right, j, sign)
+def _recompute_zeros(row: Array, left: Directions, i: int, right: Directions) -> None:
+    """Recompute each entry of row `i` that lost its digits, which a signed zero marks."""
+    for j in range(len(row)):
+        if row[j] == 0:
+            sign = math.copysign(1.0, row[j])
+            row[j] = sign * _by_difference(left, i, right, j, sign)
 
 
 @compiled
@@ -121,19 +121,20 @@ def _is_crowded(left: Directions, right: Directions) -> bool:
         return False
     close = 0
     for k in range(_SAMPLED_PAIRS):
-        close += _gap(left, k * 7919 % height, right, (k * 104_729 + 1) % width, 1.0) < _CLOSE
+        i, j = k * 7919 % height, (k * 104_729 + 1) % width  # Primes scatter the pairs.
+        close += _by_difference(left, i, right, j, 1.0) < _CLOSE
     return close > _CROWDED * _SAMPLED_PAIRS
 
 
 @compiled
-def _products_to_gaps(tile: Array, left: Directions, right: Directions) -> None:
+def _from_products(tile: Array, left: Directions, right: Directions) -> None:
     factors = right[1]
     for i in range(tile.shape[0]):
         row, factor, close = tile[i], left[1][i], 0
         for j in range(len(row)):
-            gap = 1.0 - abs(row[j]) * (factor * factors[j])
-            close += gap < _CLOSE
-            row[j] = math.copysign(0.0 if gap < _CLOSE else gap, row[j])
+            one_minus_cos = 1.0 - abs(row[j]) * (factor * factors[j])
+            close += one_minus_cos < _CLOSE
+            row[j] = math.copysign(0.0 if one_minus_cos < _CLOSE else one_minus_cos, row[j])
         if close:
             _recompute_zeros(row, left, i, right)
 
@@ -152,7 +153,7 @@ def _offsets(directions: Directions, centre: Array) -> tuple[Array, Array]:
 
 
 @compiled
-def _centred_products_to_gaps(
+def _from_centred_products(
     tile: Array, left: Directions, right: Directions, left_sizes: Array, right_sizes: Array
 ) -> None:
     for i in range(tile.shape[0]):
@@ -160,9 +161,9 @@ def _centred_products_to_gaps(
         for j in range(len(row)):
             size = left_size + right_sizes[j]
             distance = size - row[j]
-            gap = min(distance, 2.0 - distance)
-            lost = gap < _CLOSE * (size if distance < 1 else 1.0)
+            one_minus_cos = min(distance, 2.0 - distance)
+            lost = one_minus_cos < _CLOSE * (size if distance < 1 else 1.0)
             close += lost
-            row[j] = math.copysign(0.0 if lost else gap, 1.0 - distance)
+            row[j] = math.copysign(0.0 if lost else one_minus_cos, 1.0 - distance)
         if close:
             _recompute_zeros(row, left, i, right)

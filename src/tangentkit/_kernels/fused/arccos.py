@@ -1,7 +1,6 @@
 """What a ReLU does to the angle θ between two inputs, through a polynomial that vectorises.
 
-All is a function of the gap t = 1 − cos θ on [0, 1], which keeps its digits where cos θ has lost
-them.
+All is a function of t = 1 − cos θ on [0, 1], which keeps its digits where cos θ has lost them.
 """
 
 import math
@@ -52,9 +51,9 @@ _SHORT_SERIES = tuple(math.pi * coefficient for coefficient in _SHORT_EXCESS)
 
 
 @inlined
-def _excess(gap: float, series: tuple[float, ...]) -> float:
+def _excess(t: float, series: tuple[float, ...]) -> float:
     # Two interleaved Horner chains halve the latency.
-    x = gap - 0.5
+    x = t - 0.5
     square = x * x
     odd, even = series[0], series[1]
     for k in range(2, len(series), 2):
@@ -64,14 +63,14 @@ def _excess(gap: float, series: tuple[float, ...]) -> float:
 
 
 @inlined
-def angle_over_sine(gap: float) -> float:
+def angle_over_sine(t: float) -> float:
     """Return θ / sin θ, by the short polynomial."""
-    return 1.0 + gap * _excess(gap, _SHORT_SERIES)
+    return 1.0 + t * _excess(t, _SHORT_SERIES)
 
 
 @inlined
-def angle_and_closing(gap: float) -> tuple[float, float]:
-    """Return θ / π, and (sin θ − θ cos θ) / π, by which a ReLU layer closes the gap."""
-    sine, excess = math.sqrt(gap * (2.0 - gap)), _excess(gap, _EXCESS)
-    ratio = 1 / math.pi + gap * excess
-    return sine * ratio, sine * gap * (ratio - excess)
+def angle_and_closing(t: float) -> tuple[float, float]:
+    """Return θ / π, and (sin θ − θ cos θ) / π, by which a ReLU layer lowers 1 − cos θ."""
+    sine, excess = math.sqrt(t * (2.0 - t)), _excess(t, _EXCESS)
+    ratio = 1 / math.pi + t * excess
+    return sine * ratio, sine * t * (ratio - excess)

@@ -10,7 +10,7 @@ from tangentkit._base.arrays import Array, spans
 from tangentkit._kernels import blocks
 from tangentkit._kernels.analytic import AnalyticKernel
 from tangentkit._kernels.blocks import Prepared
-from tangentkit._kernels.fused.angles import signed_gaps, split_rows
+from tangentkit._kernels.fused.angles import signed_one_minus_cos, split_rows
 from tangentkit._kernels.fused.dense_steps import Program, Strip, compile_steps, run
 from tangentkit._layers.dense import affine_layers
 
@@ -51,27 +51,29 @@ class DenseKernel(AnalyticKernel):
         return *directions, norms, diagonal, variances
 
     def _block(self, left: Prepared, right: Prepared, dtype: np.dtype[Any]) -> Array:
-        gaps = signed_gaps(left[:2], right[:2])
-        tile = gaps if dtype == np.float64 else np.empty(gaps.shape, dtype)
+        one_minus_cos = signed_one_minus_cos(left[:2], right[:2])
+        tile = one_minus_cos if dtype == np.float64 else np.empty(one_minus_cos.shape, dtype)
         height = max(1, min(len(tile), _STRIP // max(tile.shape[1], 1)))
         across = self._spread(right, height)
         for rows in spans(len(tile), height):
-            tile[rows] = self._strip(gaps[rows], tuple(part[rows] for part in left), across)
+            tile[rows] = self._strip(
+                one_minus_cos[rows], tuple(part[rows] for part in left), across
+            )
         return tile
 
     def _spread(self, right: Prepared, height: int) -> Prepared:
         """Lay out what every strip of a tile needs from the right-hand rows."""
         return right[2], np.tile(np.ascontiguousarray(right[4].T), height)
 
-    def _strip(self, gaps: Array, left: Prepared, across: Prepared) -> Array:
+    def _strip(self, one_minus_cos: Array, left: Prepared, across: Prepared) -> Array:
         norms, variances = across
-        products = np.copysign(1 - np.abs(gaps), gaps) * np.outer(left[2], norms)
+        products = np.copysign(1 - np.abs(one_minus_cos), one_minus_cos) * np.outer(left[2], norms)
         pairs = (
-            (down.repeat(len(norms)), along[: gaps.size])
+            (down.repeat(len(norms)), along[: one_minus_cos.size])
             for down, along in zip(left[4].T, variances, strict=True)
         )
         strip = Strip.start(products.ravel(), self.tangent)
-        return run(self._program, strip, lambda _: next(pairs)).reshape(gaps.shape)
+        return run(self._program, strip, lambda _: next(pairs)).reshape(one_minus_cos.shape)
 
     def _diagonal(self, prepared: Prepared) -> Array:
         return prepared[3]

@@ -13,7 +13,7 @@ _CACHED_ENTRIES = 16_384
 # Up to this many multiplications OpenBLAS works in place. Past it, it first copies both matrices,
 # which only pays over many neurons.
 _SMALL_PRODUCT = 1_000_000
-_FEWEST_NEURONS, _MANY_NEURONS = 8, 192
+_MIN_NEURONS, _MANY_NEURONS = 8, 192
 
 
 @compiled
@@ -40,9 +40,9 @@ def _add(target: Array, change: Array) -> None:
 @compiled
 def _chunk_size(rows: Array) -> int:
     small = _SMALL_PRODUCT // rows.size
-    if small < 2 * _FEWEST_NEURONS:
+    if small < 2 * _MIN_NEURONS:
         return _MANY_NEURONS
-    return max(min(small, _CACHED_ENTRIES // len(rows)) // _FEWEST_NEURONS, 1) * _FEWEST_NEURONS
+    return max(min(small, _CACHED_ENTRIES // len(rows)) // _MIN_NEURONS, 1) * _MIN_NEURONS
 
 
 @compiled
@@ -56,7 +56,7 @@ def descend(
     dual: bool,
     readout_rate: float,
 ) -> Array:
-    """Take a step in place, and return the block's new share of the outputs, as (k, n).
+    """Take a step in place, and return the block's new part of the outputs, as (k, n).
 
     `preactivations` are (m, n), and `cotangent` (k, n) is the learning rate times the
     residual. If `dual`, `rows` is X Xᵀ and the weights have moved by `state` @ X. Otherwise `rows`
@@ -64,7 +64,7 @@ def descend(
     moves by `readout_rate` times its gradient.
     """
     chunk = min(_chunk_size(rows), len(preactivations))
-    outputs, share = np.zeros_like(cotangent), np.empty_like(cotangent)
+    outputs, part = np.zeros_like(cotangent), np.empty_like(cotangent)
     gradients, products = np.empty((chunk, len(rows))), np.empty((chunk, len(columns)))
     activations, readout_cotangent = np.empty_like(gradients), readout_rate * cotangent
     for start in range(0, len(preactivations), chunk):
@@ -84,5 +84,5 @@ def descend(
             _add(state[neurons], product)
             np.dot(state[neurons], columns, signal)
         _relu(signal, active)
-        _add(outputs, np.dot(top.T, active, share))
+        _add(outputs, np.dot(top.T, active, part))
     return outputs

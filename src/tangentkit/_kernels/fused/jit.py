@@ -1,13 +1,16 @@
-"""How every fused loop is compiled: serial, without the GIL, and cached on disk."""
+"""How every fused loop is compiled: serial, without the GIL, and cached on disk.
+
+numba renews a loop's cached code only when the loop's own file changes. After editing a function or
+a constant that a loop takes from another file, delete the `*.nbi` files under this folder.
+"""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import numba
 from numba.extending import intrinsic, register_jitable
 
-from tangentkit._kernels.fused.code_cache import CodeCache
+from tangentkit._base.version import __version__
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 IS_COMPILING = not numba.config.DISABLE_JIT
@@ -20,12 +23,13 @@ def _options(*fastmath: str) -> dict[str, Any]:
 
 def _compiler(*fastmath: str) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
-        loop = numba.njit(nogil=True, **_options(*fastmath))(function)
-        if IS_COMPILING:
-            # A frozen application has no sources to check a cache by.
-            with suppress(OSError, UnicodeDecodeError):
-                loop._cache = CodeCache(function)
-        return loop
+        # This names the cache's files, so that an upgrade never runs the last release's code.
+        function.__qualname__ += f"_{__version__}"
+        options = {"nogil": True, **_options(*fastmath)}
+        try:
+            return numba.njit(cache=True, **options)(function)
+        except RuntimeError:  # numba found no folder that it can write to.
+            return numba.njit(**options)(function)
 
     return decorate
 

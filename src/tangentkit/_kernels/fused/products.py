@@ -10,9 +10,9 @@ from tangentkit._kernels.fused.product_blocks import REGISTER_BYTES, add_rows, d
 
 # BLAS copies the tile for each side before it starts. That pays only for more vectors than this,
 # and it has a loop of its own for one.
-_MOST_FUSED = 25
+_MAX_FUSED = 25
 # More would not fit in the sixteen registers of AVX2.
-_LARGEST_GROUP = 5
+_MAX_GROUP = 5
 # Rows that both sides use while they are in cache.
 _STRIP = 8
 
@@ -20,8 +20,8 @@ _STRIP = 8
 def multiply_both_sides(tile: Array, left: Array, right: Array) -> tuple[Array, Array]:
     """Return `left @ tile` and `right @ tile.T`."""
     fills_registers = tile.flags.c_contiguous and tile[0].nbytes >= REGISTER_BYTES
-    if IS_COMPILING and fills_registers and 1 < len(left) <= _MOST_FUSED:
-        groups = math.ceil(len(left) / _LARGEST_GROUP)
+    if IS_COMPILING and fills_registers and 1 < len(left) <= _MAX_FUSED:
+        groups = math.ceil(len(left) / _MAX_GROUP)
         return _in_one_pass(tile, left.copy(), right.copy(), (0,) * math.ceil(len(left) / groups))
     return left @ tile, right @ tile.T
 

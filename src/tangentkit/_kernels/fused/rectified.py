@@ -1,6 +1,6 @@
 """Dense stacks whose activations are all ReLU-like, on angles so that close rows keep their digits.
 
-A pair's state is its gap, 1 − cos θ in [0, 2], and its tangent kernel over its two norms.
+A pair's state is t = 1 − cos θ, in [0, 2], and its tangent kernel over its two norms.
 """
 
 import math
@@ -47,12 +47,14 @@ class RectifiedKernel(DenseKernel):
     def _spread(self, right: Prepared, height: int) -> Prepared:
         return right[2], np.ascontiguousarray(right[4].transpose(1, 2, 0))
 
-    def _strip(self, gaps: Array, left: Prepared, across: Prepared) -> Array:
-        gaps = np.where(np.signbit(gaps), 2 + gaps, gaps)
-        tangent = np.zeros(gaps.shape)
+    def _strip(self, one_minus_cos: Array, left: Prepared, across: Prepared) -> Array:
+        one_minus_cos = np.where(np.signbit(one_minus_cos), 2 + one_minus_cos, one_minus_cos)
+        tangent = np.zeros(one_minus_cos.shape)
         mixes = zip(np.ascontiguousarray(left[4].transpose(1, 2, 0)), across[1], strict=True)
-        _carry_pairs(self._program, gaps, tangent, mixes)
-        kernel: Array = (tangent if self.tangent else 1 - gaps) * np.outer(left[2], across[0])
+        _carry_pairs(self._program, one_minus_cos, tangent, mixes)
+        kernel: Array = (tangent if self.tangent else 1 - one_minus_cos) * np.outer(
+            left[2], across[0]
+        )
         return kernel
 
 
@@ -76,48 +78,55 @@ def _carry_norms(program: Program, norms: Array, mixes: list[Array]) -> Array:
 
 
 def _carry_pairs(
-    program: Program, gaps: Array, tangent: Array, mixes: Iterator[tuple[Array, Array]]
+    program: Program, one_minus_cos: Array, tangent: Array, mixes: Iterator[tuple[Array, Array]]
 ) -> None:
     for step in program:
         if isinstance(step, Affine):
-            _affine(gaps, tangent, *next(mixes), float(step._trainable))
+            _affine(one_minus_cos, tangent, *next(mixes), float(step._trainable))
         elif isinstance(step, RectifierDual):
             kink = step.activation._kink / step.activation._mean_square
-            _rectify(gaps.reshape(-1), tangent.reshape(-1), kink)
+            _rectify(one_minus_cos.reshape(-1), tangent.reshape(-1), kink)
         elif isinstance(step, tuple):
-            branch = gaps.copy(), tangent.copy()
+            branch = one_minus_cos.copy(), tangent.copy()
             _carry_pairs(step, *branch, mixes)
-            _join(gaps, tangent, *next(mixes), *branch)
+            _join(one_minus_cos, tangent, *next(mixes), *branch)
 
 
 @compiled
-def _affine(gaps: Array, tangent: Array, left: Array, right: Array, trainable: float) -> None:
-    for i in range(gaps.shape[0]):
+def _affine(
+    one_minus_cos: Array, tangent: Array, left: Array, right: Array, trainable: float
+) -> None:
+    for i in range(one_minus_cos.shape[0]):
         p, q = left[0, i], left[1, i]
-        for j in range(gaps.shape[1]):
-            gaps[i, j] = gap = add_bias(gaps[i, j], p, q, right[0, j], right[1, j])
-            tangent[i, j] = tangent[i, j] * (p * right[0, j]) + trainable * (1.0 - gap)
+        for j in range(one_minus_cos.shape[1]):
+            one_minus_cos[i, j] = t = add_bias(one_minus_cos[i, j], p, q, right[0, j], right[1, j])
+            tangent[i, j] = tangent[i, j] * (p * right[0, j]) + trainable * (1.0 - t)
 
 
 @compiled
 def _join(
-    gaps: Array, tangent: Array, left: Array, right: Array, other_gaps: Array, other: Array
+    one_minus_cos: Array,
+    tangent: Array,
+    left: Array,
+    right: Array,
+    other_one_minus_cos: Array,
+    other: Array,
 ) -> None:
-    for i in range(gaps.shape[0]):
+    for i in range(one_minus_cos.shape[0]):
         p, q = left[0, i], left[1, i]
-        for j in range(gaps.shape[1]):
+        for j in range(one_minus_cos.shape[1]):
             weight = q * right[1, j]
-            gap = add_bias(gaps[i, j], p, q, right[0, j], right[1, j])
-            gaps[i, j] = gap + weight * other_gaps[i, j]
+            t = add_bias(one_minus_cos[i, j], p, q, right[0, j], right[1, j])
+            one_minus_cos[i, j] = t + weight * other_one_minus_cos[i, j]
             tangent[i, j] = tangent[i, j] * (p * right[0, j]) + weight * other[i, j]
 
 
 @compiled
-def _rectify(gaps: Array, tangent: Array, kink: float) -> None:
+def _rectify(one_minus_cos: Array, tangent: Array, kink: float) -> None:
     use_widest_vectors()
-    for k in range(len(gaps)):
-        gap = gaps[k]
-        mirrored = max(min(gap, 2.0 - gap), 0.0)
+    for k in range(len(one_minus_cos)):
+        t = one_minus_cos[k]
+        mirrored = max(min(t, 2.0 - t), 0.0)
         angle, closing = angle_and_closing(mirrored)
-        tangent[k] *= 1.0 - kink * (angle if gap <= 1 else 1.0 - angle)
-        gaps[k] = (gap if gap <= 1 else mirrored + (2.0 - kink) * (gap - 1.0)) - kink * closing
+        tangent[k] *= 1.0 - kink * (angle if t <= 1 else 1.0 - angle)
+        one_minus_cos[k] = (t if t <= 1 else mirrored + (2.0 - kink) * (t - 1.0)) - kink * closing

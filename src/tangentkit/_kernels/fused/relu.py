@@ -10,7 +10,7 @@ from tangentkit._base.arrays import Array
 from tangentkit._kernels import blocks
 from tangentkit._kernels.analytic import AnalyticKernel
 from tangentkit._kernels.blocks import Prepared
-from tangentkit._kernels.fused.angles import signed_gaps, split_rows
+from tangentkit._kernels.fused.angles import signed_one_minus_cos, split_rows
 from tangentkit._kernels.fused.relu_recursion import carry_norms, recurse
 from tangentkit._kernels.fused.relu_table import build_table, look_up
 from tangentkit._layers.activations import Relu
@@ -26,8 +26,8 @@ _MIN_TABULATED = 2**15
 class ReluKernel(AnalyticKernel):
     """Dense layers with a ReLU between each two.
 
-    Layer l maps a row's norm a to hypot(gains[l] · a, biases[l]), and contributes `shares[l]` of
-    its covariance to the kernel. Prepared rows hold their directions (two arrays), their norms at
+    Layer l maps a row's norm a to hypot(gains[l] · a, biases[l]), and contributes its covariance to
+    the kernel if `trainable[l]`. Prepared rows hold their directions (two arrays), their norms at
     the output and, with later biases, their mix and their norms after the first layer.
     """
 
@@ -52,7 +52,8 @@ class ReluKernel(AnalyticKernel):
         return tuple(layer.bias_std for layer in self._dense)
 
     @cached_property
-    def _shares(self) -> tuple[float, ...]:
+    def _trainable(self) -> tuple[float, ...]:
+        """1 or 0 for each layer. The NNGP is the NTK of a network that trains only its readout."""
         if self.tangent:
             return tuple(float(layer._trainable) for layer in self._dense)
         return (0.0,) * (len(self._dense) - 1) + (1.0,)
@@ -69,7 +70,7 @@ class ReluKernel(AnalyticKernel):
     @property
     def _first_layer_only(self) -> bool:
         """Whether it is the first layer's NTK alone, which ignores the size of its weights."""
-        return not any(self._shares[1:]) and not any(self._biases)
+        return not any(self._trainable[1:]) and not any(self._biases)
 
     def _prepare(self, X: Array, dtype: np.dtype[Any]) -> Prepared:
         rows = X.reshape(len(X), math.prod(X.shape[1:]))
@@ -90,23 +91,23 @@ class ReluKernel(AnalyticKernel):
         return carry_norms(first_norms, np.array(self._gains), np.array(self._biases))
 
     def _block(self, left: Prepared, right: Prepared, dtype: np.dtype[Any]) -> Array:
-        tile = signed_gaps(left[:2], right[:2])
+        tile = signed_one_minus_cos(left[:2], right[:2])
         if self._only_scales:
-            look_up(tile, build_table(self._shares), left[2], right[2])
-        elif tile.size >= _MIN_TABULATED and (norm := _shared(left[4], right[4], tile.dtype)):
+            look_up(tile, build_table(self._trainable), left[2], right[2])
+        elif tile.size >= _MIN_TABULATED and (norm := _common_norm(left[4], right[4], tile.dtype)):
             mix = tuple(self._carry(np.array([norm]))[1].ravel().tolist())
-            look_up(tile, build_table(self._shares, mix), left[2], right[2])
+            look_up(tile, build_table(self._trainable, mix), left[2], right[2])
         else:
             right_mix = np.ascontiguousarray(right[3].transpose(1, 2, 0))
-            recurse(tile, np.array(self._shares), left[3], right_mix, left[2], right[2])
+            recurse(tile, np.array(self._trainable), left[3], right_mix, left[2], right[2])
         return tile
 
     def _diagonal(self, prepared: Prepared) -> Array:
         if self._only_scales:
-            return sum(self._shares) * prepared[2] ** 2
+            return sum(self._trainable) * prepared[2] ** 2
         # How much of each layer's variance reaches the output, from the top down.
         reach = np.cumprod(prepared[3][:, ::-1, 0] ** 2, axis=1)
-        return (self._shares[-1] + reach @ self._shares[-2::-1]) * prepared[2] ** 2
+        return (self._trainable[-1] + reach @ self._trainable[-2::-1]) * prepared[2] ** 2
 
     def _tiling(self, X: Array) -> blocks.Tiling:
         # With long rows the matrix product is most of the work, and runs faster on larger tiles.
@@ -118,7 +119,7 @@ class ReluKernel(AnalyticKernel):
         return not any(self._biases[1:])
 
 
-def _shared(left: Array, right: Array, dtype: np.dtype[Any]) -> float | None:
+def _common_norm(left: Array, right: Array, dtype: np.dtype[Any]) -> float | None:
     """Return the norm of all the rows, if they have the same one but for rounding."""
     norms, unit = np.concatenate([left, right]), float(np.finfo(dtype).eps)
     if not float(norms.max()) < float(norms.min()) * (1 + _ROUNDINGS * unit):

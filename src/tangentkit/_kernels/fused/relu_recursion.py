@@ -1,8 +1,8 @@
-"""The layer-by-layer recursion of a dense ReLU network's kernel, on signed gaps.
+"""The layer-by-layer recursion of a dense ReLU network's kernel, on t = 1 − cos θ.
 
-A kernel is Σ_l share_l · (layer l's covariance, carried through the ReLU gates above it). The NTK
-has a share of 1 for each layer that trains; the NNGP has only the last. Everything is divided by
-the two rows' norms, so that depth can neither overflow nor underflow it.
+The NTK sums, over the trainable layers, each one's covariance carried through the ReLU gates above
+it. The NNGP has only the last term. Everything is divided by the two rows' norms, so that depth can
+neither overflow nor underflow it.
 """
 
 import math
@@ -30,46 +30,49 @@ def carry_norms(norms: Array, gains: Array, biases: Array) -> tuple[Array, Array
 
 
 @inlined
-def add_bias(gap: float, p: float, q: float, other_p: float, other_q: float) -> float:
-    return p * other_p * gap + ((p - other_p) ** 2 + (q - other_q) ** 2) / 2
+def add_bias(t: float, p: float, q: float, other_p: float, other_q: float) -> float:
+    """Return 1 − cos θ after a bias, given each row's (p, q) as in `recurse`."""
+    return p * other_p * t + ((p - other_p) ** 2 + (q - other_q) ** 2) / 2
 
 
 @compiled
 def recurse(
-    tile: Array, shares: Array, left_mix: Array, right_mix: Array, left: Array, right: Array
+    tile: Array, trainable: Array, left_mix: Array, right_mix: Array, left: Array, right: Array
 ) -> None:
-    """Turn a tile of signed gaps into the kernel, in place.
+    """Turn a tile from `signed_one_minus_cos` into the kernel, in place.
 
     `left_mix[i, l]` and `right_mix[l, :, j]` hold (p, q): the parts of a row's norm after layer
     l + 1 that come from its input and from its bias. `left` and `right` scale the result.
     """
     use_widest_vectors()
     width = tile.shape[1]
-    gaps, kernel = np.empty(width), np.empty(width)
+    one_minus_cos, kernel = np.empty(width), np.empty(width)
     for i in range(tile.shape[0]):
         row = tile[i]
-        share = shares[0]
+        weight = trainable[0]
         for j in range(width):
-            kernel[j] = share * math.copysign(1.0 - abs(row[j]), row[j])
-        for layer in range(len(shares) - 1):
-            p, q, share = left_mix[i, layer, 0], left_mix[i, layer, 1], shares[layer + 1]
+            kernel[j] = weight * math.copysign(1.0 - abs(row[j]), row[j])
+        for layer in range(len(trainable) - 1):
+            p, q, weight = left_mix[i, layer, 0], left_mix[i, layer, 1], trainable[layer + 1]
             right_p, right_q = right_mix[layer, 0], right_mix[layer, 1]
             if layer == 0:
                 # Only the inputs can be at an obtuse angle, which mirrors the acute one.
                 for j in range(width):
-                    gap: float = np.float64(abs(row[j]))
-                    angle, closing = angle_and_closing(gap)
+                    t: float = np.float64(abs(row[j]))
+                    angle, closing = angle_and_closing(t)
                     acute = math.copysign(1.0, row[j]) > 0
                     gate = 1.0 - angle if acute else angle
-                    gap = gap - closing if acute else 1.0 - closing
-                    gaps[j] = add_bias(gap, p, q, right_p[j], right_q[j])
-                    kernel[j] = kernel[j] * gate * (p * right_p[j]) + share * (1.0 - gaps[j])
+                    t = t - closing if acute else 1.0 - closing
+                    one_minus_cos[j] = add_bias(t, p, q, right_p[j], right_q[j])
+                    kernel[j] = kernel[j] * gate * (p * right_p[j]) + weight * (
+                        1.0 - one_minus_cos[j]
+                    )
             else:
                 for j in range(width):
-                    angle, closing = angle_and_closing(gaps[j])
-                    gap = add_bias(gaps[j] - closing, p, q, right_p[j], right_q[j])
-                    kernel[j] = kernel[j] * (1.0 - angle) * (p * right_p[j]) + share * (1.0 - gap)
-                    gaps[j] = gap
+                    angle, closing = angle_and_closing(one_minus_cos[j])
+                    t = add_bias(one_minus_cos[j] - closing, p, q, right_p[j], right_q[j])
+                    kernel[j] = kernel[j] * (1.0 - angle) * (p * right_p[j]) + weight * (1.0 - t)
+                    one_minus_cos[j] = t
         scale = left[i]
         for j in range(width):
             row[j] = kernel[j] * (scale * right[j])

@@ -13,9 +13,9 @@ from tangentkit._paper.deep.measures import (
     times_to_fit,
 )
 from tangentkit._paper.experiment import Claim, Experiment, Trials, borrowed_from
-from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.plots import band
 from tangentkit._paper.rules import Ruling, upper_bound
+from tangentkit._paper.run_config import Row, RunConfig
 from tangentkit._report.drawing import GREEN, GREY, ORANGE
 
 _ROWS = 8
@@ -41,10 +41,10 @@ def rate_trial(hidden_layers: int, width: int, seed: int) -> Row:
     }
 
 
-def measure(lab: Lab) -> Trials:
-    width = lab.pick(192, 384)
-    table = lab.sweep(
-        rate_trial, hidden_layers=(1, 2, 3), width=[width], seed=range(lab.pick(4, 5))
+def measure(config: RunConfig) -> Trials:
+    width = config.pick(192, 384)
+    table = config.sweep(
+        rate_trial, hidden_layers=(1, 2, 3), width=[width], seed=range(config.pick(4, 5))
     )
     return Trials(
         f"Gradient flow on {_ROWS} orthonormal inputs with labels ±1, at κ = 1 and width {width}, "

@@ -12,9 +12,9 @@ from tangentkit._models.presets import MLP, TwoLayer
 from tangentkit._paper.deep.measures import steps_to_fit
 from tangentkit._paper.experiment import Claim, Experiment, Trials, borrowed_from
 from tangentkit._paper.images import on_sphere
-from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.plots import band
 from tangentkit._paper.rules import Ruling, vanishes
+from tangentkit._paper.run_config import Row, RunConfig
 from tangentkit._report.drawing import BLUE, GREEN, INK, ORANGE
 
 _ROWS, _FEATURES, _TEST_ROWS = 10, 16, 64
@@ -64,14 +64,14 @@ def _kernel_errors(limit: Array, first: Array, last: Array) -> Row:
     }
 
 
-def measure(lab: Lab) -> Trials:
+def measure(config: RunConfig) -> Trials:
     widths = {
-        "two-layer": lab.pick((256, 1024, 4096, 16384), (256, 1024, 4096, 16384, 65536)),
-        "deep": lab.pick((64, 128, 256, 512, 1024), (64, 128, 256, 512, 1024, 2048)),
+        "two-layer": config.pick((256, 1024, 4096, 16384), (256, 1024, 4096, 16384, 65536)),
+        "deep": config.pick((64, 128, 256, 512, 1024), (64, 128, 256, 512, 1024, 2048)),
     }
-    seeds = range(lab.pick(8, 10))
+    seeds = range(config.pick(8, 10))
     tables = [
-        lab.sweep(equivalence_trial, network=[name], width=widths[name], seed=seeds)
+        config.sweep(equivalence_trial, network=[name], width=widths[name], seed=seeds)
         for name in _MODELS
     ]
     return Trials(

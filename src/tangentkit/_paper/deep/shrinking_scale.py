@@ -19,9 +19,9 @@ from tangentkit._paper.deep.measures import (
 )
 from tangentkit._paper.experiment import Claim, Experiment, Trials, borrowed_from
 from tangentkit._paper.images import on_sphere
-from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.plots import band
 from tangentkit._paper.rules import Ruling, order_bound, persists, vanishes
+from tangentkit._paper.run_config import Row, RunConfig
 from tangentkit._report.drawing import INK
 
 _FEATURES, _TEST_ROWS = 24, 32
@@ -63,15 +63,15 @@ def _weights(network: Network) -> list[Array]:
     return [layer.matrix for layer in network._copies[0]]
 
 
-def measure(lab: Lab) -> Trials:
-    sizes = lab.pick((4, 6, 9, 14), (4, 6, 9, 13, 18))
+def measure(config: RunConfig) -> Trials:
+    sizes = config.pick((4, 6, 9, 14), (4, 6, 9, 13, 18))
     return Trials(
         "One hidden layer, on n orthonormal inputs with labels ±1, so that λ₀ is the same at every "
         "n. κ = 1/n falls faster than λ₀/√n, and the width n⁴ grows as a polynomial in 1/κ, as the "
         f"claims assume. Gradient descent at {_STEP}/λ_max stands in for the flow, until the "
         "kernel forecasts a thousandth of the residual. The gap is a root mean square over "
         f"{_TEST_ROWS} random unit inputs.",
-        lab.sweep(shrinking_trial, n=sizes, seed=range(lab.pick(4, 6))),
+        config.sweep(shrinking_trial, n=sizes, seed=range(config.pick(4, 6))),
     )
 
 

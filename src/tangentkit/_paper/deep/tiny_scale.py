@@ -19,8 +19,8 @@ from tangentkit._paper.deep.measures import (
 )
 from tangentkit._paper.experiment import Claim, Experiment, Trials, borrowed_from
 from tangentkit._paper.images import on_sphere
-from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.rules import Ruling, happens
+from tangentkit._paper.run_config import Row, RunConfig
 from tangentkit._report.drawing import INK
 
 _ROWS, _FEATURES = 8, 6
@@ -36,28 +36,28 @@ def flow_trial(kappa: float, halved: bool, width: int, seed: int) -> Row:
     if halved:
         network = with_halved_steps(network, y)
     # The weights move at a speed of about κ, so they are still near their start at t = 0.01/κ.
-    clock = times_to_fit(lambda_0, first=0.01 * kappa)
-    run = network.flow(X, y, times=clock / kappa**2)
+    times = times_to_fit(lambda_0, first=0.01 * kappa)
+    run = network.flow(X, y, times=times / kappa**2)
     left = np.sqrt(run.mse / run.mse[0])
     return {
         "lambda_0": lambda_0,
-        "rate": slowest_rate(clock, run.mse),
+        "rate": slowest_rate(times, run.mse),
         "printed_rate": printed_rate(lambda_0),
         "residual_left": left[-1],
         "kernel_drift": run.kernel_drift,
-        "clock": clock[1:],
+        "clock": times[1:],
         "curve": left[1:],
     }
 
 
-def measure(lab: Lab) -> Trials:
-    width = lab.pick(128, 256)
-    table = lab.sweep(
+def measure(config: RunConfig) -> Trials:
+    width = config.pick(128, 256)
+    table = config.sweep(
         flow_trial,
-        kappa=lab.pick((1e-2, 1e-4), (1e-2, 1e-3, 1e-4)),
+        kappa=config.pick((1e-2, 1e-4), (1e-2, 1e-3, 1e-4)),
         halved=(False, True),
         width=[width],
-        seed=range(lab.pick(3, 4)),
+        seed=range(config.pick(3, 4)),
     )
     lambda_0 = table["lambda_0"].iloc[0]
     return Trials(
@@ -105,9 +105,9 @@ def draw(table: pd.DataFrame, ax: Axes) -> None:
     for index, (kappa, runs) in enumerate(table[table["halved"]].groupby("kappa")):
         lines = ax.plot(runs["clock"].iloc[0], _curves(runs).T, color=f"C{index}", linewidth=1.2)
         lines[0].set_label(f"real networks, κ = {kappa}")
-    clock = np.unique(table["clock"].tolist())
-    bound = np.exp(-table["printed_rate"].iloc[0] * clock)
-    ax.plot(clock, bound, color=INK, linestyle="--", label="eq. 18's bound")
+    times = np.unique(table["clock"].tolist())
+    bound = np.exp(-table["printed_rate"].iloc[0] * times)
+    ax.plot(times, bound, color=INK, linestyle="--", label="eq. 18's bound")
     ax.set(xscale="log", yscale="log", ylim=(FITTED, 1.5))
     ax.set(xlabel="κ² × time", ylabel="share of the residual left")
     ax.legend(loc="lower left")

@@ -11,23 +11,23 @@ from tangentkit._models.presets import TwoLayer
 from tangentkit._paper import rules
 from tangentkit._paper.experiment import Claim, Experiment, Trials, borrowed_from
 from tangentkit._paper.images import Images
-from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.plots import band
+from tangentkit._paper.run_config import Row, RunConfig
 from tangentkit._report.drawing import GREY
 
-_MOST_STEPS = 3000
-_FEWEST_TEST_ROWS, _MOST_TEST_ROWS = 20, 500
+_MAX_STEPS = 3000
+_MIN_TEST_ROWS, _MAX_TEST_ROWS = 20, 500
 
 
 def generalisation_trial(images: Images, n: int, width: int, seed: int) -> Row:
     rng = np.random.default_rng([seed, n])
-    rows, labels = images.two_classes(min(n + _MOST_TEST_ROWS, images.most_rows), rng)
+    rows, labels = images.two_classes(min(n + _MAX_TEST_ROWS, images.max_rows), rng)
     X, y = rows[:n], labels[:n]
     model = TwoLayer()
     network, analysis = model.build(X.shape[1:], width, random_state=rng), analyze(model, X)
     rate = 1 / analysis.lambda_max
     theory = analysis.theory(y, delta=rules.DELTA, learning_rate=rate, initial=network)
-    steps = math.ceil(min(theory.theorem_steps, _MOST_STEPS))
+    steps = math.ceil(min(theory.theorem_steps, _MAX_STEPS))
     run = network.train(X, y, learning_rate=rate, steps=[steps])
     errors = np.abs(run.network.predict(rows[n:]) - labels[n:])
     return {
@@ -42,18 +42,18 @@ def generalisation_trial(images: Images, n: int, width: int, seed: int) -> Row:
     }
 
 
-def _measure(lab: Lab) -> Trials:
-    images = lab.images[0]
-    sizes, width, seeds = lab.pick(((10, 20, 40, 80), 1024, 3), ((10, 20, 40, 80, 160), 2048, 5))
+def _measure(config: RunConfig) -> Trials:
+    images = config.images[0]
+    sizes, width, seeds = config.pick(((10, 20, 40, 80), 1024, 3), ((10, 20, 40, 80, 160), 2048, 5))
     return Trials(
         f"Two-layer networks of width {width:,} with κ = 1, trained on two classes of "
-        f"{images.name} at η = 1/λ_max for the steps that the claims demand, or {_MOST_STEPS:,} at "
-        f"most, and tested on up to {_MOST_TEST_ROWS} other rows. Eq. 7's loss is min(|f − y|, 1), "
+        f"{images.name} at η = 1/λ_max for the steps that the claims demand, or {_MAX_STEPS:,} at "
+        f"most, and tested on up to {_MAX_TEST_ROWS} other rows. Eq. 7's loss is min(|f − y|, 1), "
         "and eq. 11's is ½ (f − y)². Hidden constants are set to 1.",
-        lab.sweep(
+        config.sweep(
             generalisation_trial,
             images=[images],
-            n=[n for n in sizes if n + _FEWEST_TEST_ROWS <= images.most_rows],
+            n=[n for n in sizes if n + _MIN_TEST_ROWS <= images.max_rows],
             width=[width],
             seed=range(seeds),
         ),

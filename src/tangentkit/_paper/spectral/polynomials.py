@@ -12,8 +12,8 @@ from tangentkit._models.presets import TwoLayer
 from tangentkit._paper import rules
 from tangentkit._paper.experiment import Claim, Experiment, Trials, borrowed_from
 from tangentkit._paper.images import on_sphere
-from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.plots import band
+from tangentkit._paper.run_config import Row, RunConfig
 
 _DIMENSION = 3
 _COVERED, _EXCLUDED = (1, 2, 4, 6), 3
@@ -35,12 +35,12 @@ def polynomial_trial(n: int, seed: int) -> list[Row]:
     return rows
 
 
-def _measure(lab: Lab) -> Trials:
+def _measure(config: RunConfig) -> Trials:
     return Trials(
         f"The complexity of y − u(0) = (β · x)ᵖ for a unit vector β, on n random points of the "
         f"sphere in {_DIMENSION} dimensions. Few dimensions bring it near its limit soonest. The "
         f"power {_EXCLUDED}, which the proposition leaves out, is there for contrast.",
-        lab.sweep(polynomial_trial, n=(10, 30, 100, 300, 1000), seed=range(lab.pick(3, 10))),
+        config.sweep(polynomial_trial, n=(10, 30, 100, 300, 1000), seed=range(config.pick(3, 10))),
     )
 
 

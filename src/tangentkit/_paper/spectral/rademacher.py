@@ -13,8 +13,8 @@ from tangentkit._models.presets import TwoLayer
 from tangentkit._paper import rules
 from tangentkit._paper.experiment import Claim, Experiment, Trials
 from tangentkit._paper.images import Images, on_sphere
-from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.plots import band
+from tangentkit._paper.run_config import Row, RunConfig
 from tangentkit._report.drawing import GREY
 
 _NETWORKS, _NETWORK_WIDTH, _POPULATION, _SIGN_DRAWS = 100, 16, 1000, 200
@@ -25,7 +25,7 @@ _ROWS, _DIMENSION, _MOVEMENT, _ASCENT_STEPS = 20, 10, 1.0, 2
 def gap_trial(images: Images, seed: int) -> list[Row]:
     """A finite class and a finite population make the supremum and the true loss exact."""
     rng = np.random.default_rng(seed)
-    X, y = images.two_classes(min(_POPULATION, images.most_rows), rng)
+    X, y = images.two_classes(min(_POPULATION, images.max_rows), rng)
     networks = (
         TwoLayer().build(X.shape[1:], _NETWORK_WIDTH, random_state=rng) for _ in range(_NETWORKS)
     )
@@ -47,13 +47,13 @@ def gap_trial(images: Images, seed: int) -> list[Row]:
     return rows
 
 
-def _measure_gap(lab: Lab) -> Trials:
-    images = lab.images[0]
+def _measure_gap(config: RunConfig) -> Trials:
+    images = config.images[0]
     return Trials(
         f"The class is {_NETWORKS} random two-layer networks of width {_NETWORK_WIDTH}, and the "
         f"loss is min(|f − y|, 1). Samples are drawn with replacement from up to {_POPULATION:,} "
         f"rows of two classes of {images.name}, so the true loss and the supremum are exact.",
-        lab.sweep(gap_trial, images=[images], seed=range(lab.pick(5, 10))),
+        config.sweep(gap_trial, images=[images], seed=range(config.pick(5, 10))),
     )
 
 
@@ -98,13 +98,15 @@ def class_trial(width: int, draws: int, seed: int) -> Row:
     }
 
 
-def _measure_class(lab: Lab) -> Trials:
-    draws, seeds = lab.pick((12, 3), (30, 5))
+def _measure_class(config: RunConfig) -> Trials:
+    draws, seeds = config.pick((12, 3), (30, 5))
     return Trials(
         f"Real two-layer networks with κ = 1, B = {_MOVEMENT:g} and R = 2B/√width, on {_ROWS} "
         f"points of the sphere in {_DIMENSION} dimensions. For each of {draws} sign patterns, "
         "gradient ascent searches the class. It may miss the supremum, so the estimate errs low.",
-        lab.sweep(class_trial, width=[4**k for k in range(4, 9)], draws=[draws], seed=range(seeds)),
+        config.sweep(
+            class_trial, width=[4**k for k in range(4, 9)], draws=[draws], seed=range(seeds)
+        ),
     )
 
 

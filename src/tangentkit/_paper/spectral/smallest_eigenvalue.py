@@ -12,18 +12,18 @@ from tangentkit._models.presets import TwoLayer
 from tangentkit._paper import rules
 from tangentkit._paper.experiment import Claim, Experiment, Trials, borrowed_from
 from tangentkit._paper.images import Images, on_sphere
-from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.plots import band
+from tangentkit._paper.run_config import Row, RunConfig
 from tangentkit._report.drawing import GREY, short_text
 
 # A rarer class would cap the balanced samples below a hundred rows.
-_FEWEST_PER_CLASS = 50
+_MIN_PER_CLASS = 50
 _ORTHONORMAL = "orthonormal"
 _SPHERES = {"sphere, d = 3": 3, "sphere, d = 30": 30}
 
 
 def figure_trial(images: Images, draws: int, batch: int) -> list[Row]:
-    common = np.bincount(images.classes)[images.classes] >= _FEWEST_PER_CLASS
+    common = np.bincount(images.classes)[images.classes] >= _MIN_PER_CLASS
     curve = lambda_min_curve(
         images.X[common], images.classes[common], draws=draws, unit_rows=True, random_state=batch
     )
@@ -31,14 +31,14 @@ def figure_trial(images: Images, draws: int, batch: int) -> list[Row]:
     return [{"n": n, "mean": mean, "min": low, "max": high} for n, mean, low, high in columns]
 
 
-def _measure_figure(lab: Lab) -> Trials:
-    batches, draws = lab.pick((2, 15), (10, 50))
+def _measure_figure(config: RunConfig) -> Trials:
+    batches, draws = config.pick((2, 15), (10, 50))
     return Trials(
         f"λ₀ of the two-layer kernel on {batches * draws} class-balanced draws of unit rows from "
         f"each data set, as in section A.8. A trial is a batch of {draws} draws. Within a draw, "
-        f"each sample extends the smaller ones. Classes of under {_FEWEST_PER_CLASS} rows are left "
+        f"each sample extends the smaller ones. Classes of under {_MIN_PER_CLASS} rows are left "
         "out.",
-        lab.sweep(figure_trial, images=lab.images, draws=[draws], batch=range(batches)),
+        config.sweep(figure_trial, images=config.images, draws=[draws], batch=range(batches)),
     )
 
 
@@ -86,12 +86,12 @@ def growth_trial(rows: str, n: int, seed: int) -> Row:
     return {"lambda_min": analyze(TwoLayer(), X).lambda_min}
 
 
-def _measure_growth(lab: Lab) -> Trials:
-    sizes, seeds = lab.pick(((4, 16, 64, 256), 3), ((4, 16, 64, 256, 1024), 5))
+def _measure_growth(config: RunConfig) -> Trials:
+    sizes, seeds = config.pick(((4, 16, 64, 256), 3), ((4, 16, 64, 256, 1024), 5))
     return Trials(
         "λ₀ of the two-layer kernel on unit rows of which no two are parallel: random points on "
         "a sphere, and orthonormal rows, which make λ₀ as large as it can be.",
-        lab.sweep(growth_trial, rows=[_ORTHONORMAL, *_SPHERES], n=sizes, seed=range(seeds)),
+        config.sweep(growth_trial, rows=[_ORTHONORMAL, *_SPHERES], n=sizes, seed=range(seeds)),
     )
 
 

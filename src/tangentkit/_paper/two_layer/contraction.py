@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from tangentkit._paper import rules
 from tangentkit._paper.experiment import Claim, Experiment
 from tangentkit._paper.images import Images
-from tangentkit._paper.lab import Row
 from tangentkit._paper.plots import band
+from tangentkit._paper.run_config import Row
 from tangentkit._paper.two_layer.measures import slowest_overall_rate, slowest_step_rate
 from tangentkit._paper.two_layer.runs import assumed_width, draw_sample, sweep_widths, train
 from tangentkit._report.drawing import INK

@@ -11,8 +11,8 @@ from tangentkit._models.presets import TwoLayer
 from tangentkit._paper import rules
 from tangentkit._paper.experiment import Claim, Experiment, borrowed_from
 from tangentkit._paper.images import Images
-from tangentkit._paper.lab import Row
 from tangentkit._paper.plots import band
+from tangentkit._paper.run_config import Row
 from tangentkit._paper.two_layer.runs import (
     Run,
     Sample,

@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from tangentkit._paper import rules
 from tangentkit._paper.experiment import Claim, Experiment, Trials
 from tangentkit._paper.images import Images
-from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.plots import band
+from tangentkit._paper.run_config import Row, RunConfig
 from tangentkit._paper.two_layer.movement import largest_changes
 from tangentkit._paper.two_layer.runs import SEEDS, assumed_width, draw_sample, train
 from tangentkit._report.drawing import INK
@@ -24,15 +24,15 @@ def held_out_trial(images: Images, n: int, width: int, seed: int) -> Row:
     }
 
 
-def measure(lab: Lab) -> Trials:
-    images, width = lab.images[0], lab.pick(1024, 4096)
+def measure(config: RunConfig) -> Trials:
+    images, width = config.images[0], config.pick(1024, 4096)
     sample = draw_sample(images, max(_SIZES))
     return Trials(
         f"Networks of width {width:,} with κ = 1 train at η = 1/λ_max on up to "
         f"{sample.description}. The output is the largest on {len(sample.held_out)} other rows, "
         "at steps from the first to the last. With κ and δ fixed, the lemma says that it does not "
         "grow with n.",
-        lab.sweep(held_out_trial, images=[images], n=_SIZES, width=[width], seed=range(SEEDS)),
+        config.sweep(held_out_trial, images=[images], n=_SIZES, width=[width], seed=range(SEEDS)),
     )
 
 

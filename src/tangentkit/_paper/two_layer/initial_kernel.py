@@ -12,8 +12,8 @@ from tangentkit._models.presets import TwoLayer
 from tangentkit._paper import rules
 from tangentkit._paper.experiment import Claim, Experiment, Trials
 from tangentkit._paper.images import on_sphere
-from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.plots import band
+from tangentkit._paper.run_config import Row, RunConfig
 from tangentkit._paper.two_layer.measures import hidden_weights
 from tangentkit._report.drawing import INK
 
@@ -51,7 +51,7 @@ def worst_change(X: Array, can_flip: Array) -> float:
     return float(np.linalg.norm(np.abs(X @ X.T) * either_flips, 2))
 
 
-def measure(lab: Lab) -> Trials:
+def measure(config: RunConfig) -> Trials:
     lambda_min = analyze(TwoLayer(), inputs()).lambda_min
     least = math.ceil((_ROWS / lambda_min) ** 2 * math.log(_ROWS / rules.DELTA))
     widths = [least * multiple for multiple in (1, 4, 16)]
@@ -60,7 +60,7 @@ def measure(lab: Lab) -> Trials:
         f"{_FEATURES} dimensions, where λ₀ = {lambda_min:.2g}. The smallest width is the "
         f"n² log(n/δ)/λ₀² that Lemmas A.5 and A.6 assume, with δ = {rules.DELTA}. Lemma A.6 takes "
         f"the c that its proof allows, √(2π)/16, and Lemma A.7 takes R = {_FLIP_RADIUS}.",
-        lab.sweep(initial_kernel_trial, width=widths, seed=range(lab.pick(10, 30))),
+        config.sweep(initial_kernel_trial, width=widths, seed=range(config.pick(10, 30))),
     )
 
 

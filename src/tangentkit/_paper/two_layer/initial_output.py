@@ -8,8 +8,8 @@ from tangentkit._models.presets import TwoLayer
 from tangentkit._paper import rules
 from tangentkit._paper.experiment import Claim, Experiment, Trials
 from tangentkit._paper.images import on_sphere
-from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.plots import band
+from tangentkit._paper.run_config import Row, RunConfig
 from tangentkit._report.drawing import INK
 
 _FEATURES, _WIDTH, _NETWORKS = 10, 128, 100
@@ -34,17 +34,17 @@ def initial_output_trial(n: int, kappa: float, seed: int) -> Row:
     }
 
 
-def measure(lab: Lab) -> Trials:
+def measure(config: RunConfig) -> Trials:
     return Trials(
         f"Each trial averages {_NETWORKS} untrained networks of width {_WIDTH}, on n points of the "
         f"sphere in {_FEATURES} dimensions with labels ±1. Both lemmas are Markov's inequality "
         "applied to a mean, so the mean is what is judged, against an exact value that is of "
         "the order claimed.",
-        lab.sweep(
+        config.sweep(
             initial_output_trial,
             n=[10, 100],
             kappa=[0.01, 0.1, 1.0, 10.0],
-            seed=range(lab.pick(5, 10)),
+            seed=range(config.pick(5, 10)),
         ),
     )
 

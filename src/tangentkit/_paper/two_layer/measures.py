@@ -5,7 +5,7 @@ import numpy as np
 from tangentkit._base.arrays import Array
 from tangentkit._models.network import Network
 from tangentkit._models.stack_network import StackNetwork
-from tangentkit._paper.lab import Row
+from tangentkit._paper.run_config import Row
 from tangentkit._training.runs import TrainingRun
 
 # The root-mean-square residual at which a network counts as trained.

@@ -15,8 +15,8 @@ from tangentkit._models.network import Network
 from tangentkit._models.presets import TwoLayer
 from tangentkit._paper.experiment import Trials
 from tangentkit._paper.images import Images, on_sphere
-from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.rules import DELTA
+from tangentkit._paper.run_config import Row, RunConfig
 from tangentkit._paper.two_layer.measures import hidden_weights, promised_rate
 from tangentkit._training.trainer import run
 
@@ -83,16 +83,16 @@ class Run:
         return np.mean(self.residuals**2, axis=1)
 
 
-def widths(lab: Lab) -> list[int]:
-    return [4**power for power in range(4, lab.pick(8, 9))]
+def widths(config: RunConfig) -> list[int]:
+    return [4**power for power in range(4, config.pick(8, 9))]
 
 
-def sweep_widths(lab: Lab, trial: Callable[[Images, int, int], Row]) -> Trials:
+def sweep_widths(config: RunConfig, trial: Callable[[Images, int, int], Row]) -> Trials:
     """Run `trial`, and add what every bound needs to its table."""
-    images = lab.images[0]
+    images = config.images[0]
     sample = draw_sample(images)
     n, lambda_min = len(sample.X), sample.analysis.lambda_min
-    table = lab.sweep(trial, images=[images], width=widths(lab), seed=range(SEEDS))
+    table = config.sweep(trial, images=[images], width=widths(config), seed=range(SEEDS))
     return Trials(
         f"The network of eq. 3 trains on {sample.description}, with labels ±1 and λ₀ = "
         f"{lambda_min:.2g}. It has κ = 1 and takes {sample.steps:,} steps at η = 1/λ_max = "

@@ -5,13 +5,13 @@ from matplotlib.axes import Axes
 
 from tangentkit._paper import rules
 from tangentkit._paper.experiment import Claim, Experiment, Trials, borrowed_from
-from tangentkit._paper.lab import Lab
 from tangentkit._paper.plots import band
+from tangentkit._paper.run_config import RunConfig
 from tangentkit._paper.two_layer.measures import FITTED
 from tangentkit._paper.two_layer.orthonormal import (
     LAMBDA_MIN,
     LEARNING_RATE,
-    MOST_STEPS,
+    MAX_STEPS,
     orthonormal_trial,
 )
 from tangentkit._report.drawing import INK
@@ -19,16 +19,16 @@ from tangentkit._report.drawing import INK
 _POWERS = 0.25, 1, 2, 4
 
 
-def measure(lab: Lab) -> Trials:
+def measure(config: RunConfig) -> Trials:
     tables = [
-        lab.sweep(
+        config.sweep(
             orthonormal_trial,
             n=[n],
             width=[n**3],
             kappa=[n**-power for power in _POWERS],
-            seed=range(lab.pick(3, 5)),
+            seed=range(config.pick(3, 5)),
         )
-        for n in lab.pick((8, 16, 24), (8, 16, 32))
+        for n in config.pick((8, 16, 24), (8, 16, 32))
     ]
     return Trials(
         f"The n inputs are orthonormal, with random labels ±1, so λ₀ = {LAMBDA_MIN} at every "
@@ -53,7 +53,7 @@ def judge_steps(table: pd.DataFrame) -> rules.Ruling:
 def judge(table: pd.DataFrame) -> dict[str, rules.Ruling]:
     stalls = judge_steps(table)
     unfitted = rules.happens(
-        f"the residual stays above {FITTED:g} for {MOST_STEPS} steps", table["residual"] > FITTED
+        f"the residual stays above {FITTED:g} for {MAX_STEPS} steps", table["residual"] > FITTED
     ).noting(f"The longest run takes {table['steps'].max()} steps.")
     return {
         "theorem-2.2": stalls,

@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from tangentkit._paper import rules
 from tangentkit._paper.experiment import Claim, Experiment, Trials
 from tangentkit._paper.images import Images
-from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.plots import band
+from tangentkit._paper.run_config import Row, RunConfig
 from tangentkit._paper.two_layer.curve import gaps
 from tangentkit._paper.two_layer.runs import SEEDS, draw_sample, train, widths
 from tangentkit._report.drawing import INK
@@ -26,15 +26,15 @@ def small_curve_trial(images: Images, width: int, seed: int) -> Row:
     }
 
 
-def measure(lab: Lab) -> Trials:
-    images = lab.images[0]
+def measure(config: RunConfig) -> Trials:
+    images = config.images[0]
     sample = draw_sample(images)
     return Trials(
         f"The network of eq. 3 trains on {sample.description}, for {sample.steps:,} steps at η = "
         f"1/λ_max. As κ falls from 1, the width grows as {_WIDTH_AT_ONE}/κ⁴. Both of eq. 6's "
         "error terms are then proportional to κ, so the gap must fall with κ whatever their "
         "constants are. The bound is taken as κ/δ.",
-        lab.sweep(small_curve_trial, images=[images], width=widths(lab), seed=range(SEEDS)),
+        config.sweep(small_curve_trial, images=[images], width=widths(config), seed=range(SEEDS)),
     )
 
 

@@ -11,8 +11,8 @@ from tangentkit._models.presets import TwoLayer
 from tangentkit._paper import rules
 from tangentkit._paper.experiment import Claim, Experiment, Trials
 from tangentkit._paper.images import on_sphere
-from tangentkit._paper.lab import Lab, Row
 from tangentkit._paper.plots import band
+from tangentkit._paper.run_config import Row, RunConfig
 from tangentkit._paper.two_layer.measures import fitting, promised_rate
 from tangentkit._paper.two_layer.small_scale import judge_steps
 from tangentkit._report.drawing import GREY, INK
@@ -39,15 +39,15 @@ def loss_trial(n: int, seed: int) -> Row:
     }
 
 
-def measure(lab: Lab) -> Trials:
-    sizes, seeds = lab.pick(((10, 20, 40), 3), ((10, 20, 40, 80), 5))
+def measure(config: RunConfig) -> Trials:
+    sizes, seeds = config.pick(((10, 20, 40), 3), ((10, 20, 40, 80), 5))
     return Trials(
         f"The network of eq. 3 learns y = x₁ from n points of the sphere in {_FEATURES} "
         "dimensions, with κ = λ₀/n. Every term of eq. 7 then tends to zero as n grows. It takes "
         "the log(n/δ)/(ηλ₀) steps that Corollary 2.2 asks, at η = 1/λ_max, and its loss is "
         f"min(|f − y|, 1) on {_TEST_ROWS} new points. The width is n², from which Theorem 2.2 is "
         "said to apply when λ₀ is at most of order √n. Corollary 2.2's own width is out of reach.",
-        lab.sweep(loss_trial, n=sizes, seed=range(seeds)),
+        config.sweep(loss_trial, n=sizes, seed=range(seeds)),
     )
 
 

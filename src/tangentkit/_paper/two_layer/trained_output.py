@@ -5,20 +5,20 @@ from matplotlib.axes import Axes
 
 from tangentkit._paper import rules
 from tangentkit._paper.experiment import Claim, Experiment, Trials
-from tangentkit._paper.lab import Lab
 from tangentkit._paper.plots import band
+from tangentkit._paper.run_config import RunConfig
 from tangentkit._paper.two_layer.orthonormal import LAMBDA_MIN, LEARNING_RATE, orthonormal_trial
 from tangentkit._report.drawing import INK
 
 _ROWS, _KAPPA = 2, 1e-4
 
 
-def measure(lab: Lab) -> Trials:
-    table = lab.sweep(
+def measure(config: RunConfig) -> Trials:
+    table = config.sweep(
         orthonormal_trial,
         n=[_ROWS],
         kappa=[_KAPPA],
-        width=[4**power for power in range(5, lab.pick(10, 11))],
+        width=[4**power for power in range(5, config.pick(10, 11))],
         seed=range(3),
     )
     n, kappa = table["n"], table["kappa"]

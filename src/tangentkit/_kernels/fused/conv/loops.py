@@ -109,13 +109,8 @@ def _mix(
     taps: int,
 ) -> None:
     """A box sum, down and then across."""
-    cell, source, gain, bias, trainable = (
-        step.target,
-        step.source,
-        step.gain,
-        step.bias,
-        step.trainable,
-    )
+    cell, source = step.target, step.source
+    gain, bias, trainable = step.gain, step.bias, step.trainable
     for r in range(len(rows)):
         for c in range(pitch):
             covariance, tangent = _box(rows, r, taps, source + c, pitch, cov, tan)
@@ -148,7 +143,7 @@ def _record(step: Any, rows: Array, columns: Array, cov: Array, features: Array)
 def _rectify(
     step: Any, rows: Array, columns: Array, images: Any, spread: Any, cov: Array, tan: Array | None
 ) -> None:
-    (left, right), (gaps, sizes) = images, spread
+    (left, right), (one_minus_cos, sizes) = images, spread
     slope, kink = step.gain, (1.0 - step.gain) ** 2 / 2
     squared = (kink / math.pi) ** 2
     for r in range(len(rows)):
@@ -157,15 +152,15 @@ def _rectify(
         # As one loop, the chain from division to root is too long for cells to overlap.
         for c in range(len(columns)):
             norms = load(left, i + columns[c, 0]) * load(right, j + columns[c, 1])
-            gap = 1.0 - abs(load(cov, start + c)) / norms
+            t = 1.0 - abs(load(cov, start + c)) / norms
             # A blank patch's 0 / 0 fails the comparison too.
-            store(gaps, c, where_above(gap, _ROUNDING, gap, 0.0))
+            store(one_minus_cos, c, where_above(t, _ROUNDING, t, 0.0))
             store(sizes, c, norms)
         for c in range(len(columns)):
-            gap = load(gaps, c)
+            t = load(one_minus_cos, c)
             # The sine and the angle both come out times kink / π.
-            sine = math.sqrt(gap * (2 * squared - squared * gap))
-            angle = sine * angle_over_sine(gap)
+            sine = math.sqrt(t * (2 * squared - squared * t))
+            angle = sine * angle_over_sine(t)
             covariance = load(cov, start + c)
             gate = where_above(covariance, 0.0, (slope + kink) - angle, slope + angle)
             store(cov, start + c, covariance * gate + load(sizes, c) * sine)

@@ -24,7 +24,7 @@ POINT = Window(1, 1, "valid")
 
 
 class Kind(IntEnum):
-    PRODUCTS = 0  # Start a stacke from the two images.
+    PRODUCTS = 0  # Start a stage from the two images.
     FETCH = 1  # Start it from the previous stage's store.
     MIX = 2  # Sum over a window, scale, and add a bias.
     ADD = 3  # Add a residual block's input.

@@ -28,8 +28,8 @@ def _rectify(
     use_widest_vectors()
     for k in range(len(covariance)):
         product, scale = covariance[k], math.sqrt(q_left[k]) * math.sqrt(q_right[k])
-        gap = 1.0 - abs(product) / scale if scale > 0 else 0.0
-        angle, closing = angle_and_closing(gap if gap > ROUNDING else 0.0)
+        one_minus_cos = 1.0 - abs(product) / scale if scale > 0 else 0.0
+        angle, closing = angle_and_closing(one_minus_cos if one_minus_cos > ROUNDING else 0.0)
         # An obtuse angle mirrors the acute one.
         linear = mean_square if product >= 0 else mean_square - kink
         covariance[k] = linear * product + kink * closing * scale

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias, TypeVar
 
 import pandas as pd
 
-import tangentkit
 from tangentkit._base.files import write_text
 from tangentkit._base.progress import task
+from tangentkit._base.version import __version__
 from tangentkit._paper.images import Images
 
 Choice = TypeVar("Choice")
@@ -22,7 +22,7 @@ Row: TypeAlias = Mapping[str, Any]
 
 
 @dataclass
-class Lab:
+class RunConfig:
     """`images` holds the data sets that were given. Most experiments use the first."""
 
     quick: bool
@@ -72,9 +72,9 @@ def _file_name(trial: Callable[..., Any], arguments: Row) -> str:
 @cache
 def _code() -> list[str]:
     """Identify what computes the trials. An edit leaves the version number as it was."""
-    sources = sorted(Path(tangentkit.__file__).parent.rglob("*.py"))
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     digests = [hashlib.sha256(source.read_bytes()).hexdigest() for source in sources]
-    return [tangentkit.__version__, *map(version, ("numpy", "scipy", "numba")), *digests]
+    return [__version__, *map(version, ("numpy", "scipy", "numba")), *digests]
 
 
 def _plain(value: Any) -> Any:

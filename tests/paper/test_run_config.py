@@ -8,7 +8,7 @@ import pytest
 
 import tangentkit
 from tangentkit._paper.images import Images
-from tangentkit._paper.lab import Lab
+from tangentkit._paper.run_config import RunConfig
 
 
 class Counting:
@@ -33,16 +33,16 @@ def images(fill):
 def test_an_interrupted_sweep_resumes_where_it_stopped(tmp_path):
     grid = {"images": images(1), "seed": range(4)}
     with pytest.raises(KeyboardInterrupt):
-        Lab(False, [], tmp_path).sweep(Counting(stop_at=2), **grid)
+        RunConfig(False, [], tmp_path).sweep(Counting(stop_at=2), **grid)
     resumed = Counting()
-    table = Lab(False, [], tmp_path).sweep(resumed, **grid)
+    table = RunConfig(False, [], tmp_path).sweep(resumed, **grid)
     assert resumed.calls == [2, 3]
-    assert table.equals(Lab(False, []).sweep(Counting(), **grid))
+    assert table.equals(RunConfig(False, []).sweep(Counting(), **grid))
 
 
 def test_other_data_of_the_same_name_is_not_reused(tmp_path):
-    lab = Lab(False, [], tmp_path)
-    values = [lab.sweep(Counting(), images=images(fill), seed=[0]).value[0] for fill in (1, 2)]
+    config = RunConfig(False, [], tmp_path)
+    values = [config.sweep(Counting(), images=images(fill), seed=[0]).value[0] for fill in (1, 2)]
     assert values == [4, 8]
 
 
@@ -50,8 +50,9 @@ def test_a_trial_of_other_code_is_not_reused(tmp_path):
     copy = tmp_path / "tangentkit"
     shutil.copytree(Path(tangentkit.__file__).parent, copy, ignore=lambda *_: ["__pycache__"])
     program = (
-        "import pathlib; from tangentkit._paper.lab import Lab; "
-        "lab = Lab(False, [], pathlib.Path('trials')); lab.sweep(dict, seed=[0]); print(lab.reused)"
+        "import pathlib; from tangentkit._paper.run_config import RunConfig; "
+        "config = RunConfig(False, [], pathlib.Path('trials')); "
+        "config.sweep(dict, seed=[0]); print(config.reused)"
     )
 
     def reused():
@@ -65,18 +66,18 @@ def test_a_trial_of_other_code_is_not_reused(tmp_path):
 
 @pytest.mark.parametrize("damage", [b"", b'[{"value": 1', b"\xff\xfe\xfd", b"[]", b"7", b"[{}]"])
 def test_a_damaged_trial_is_run_again(tmp_path, damage):
-    lab = Lab(False, [], tmp_path)
-    whole = lab.sweep(Counting(), images=images(1), seed=[0])
+    config = RunConfig(False, [], tmp_path)
+    whole = config.sweep(Counting(), images=images(1), seed=[0])
     next(tmp_path.iterdir()).write_bytes(damage)
-    assert lab.sweep(Counting(), images=images(1), seed=[0]).equals(whole)
+    assert config.sweep(Counting(), images=images(1), seed=[0]).equals(whole)
 
 
 def test_a_trial_with_one_digit_changed_is_run_again(tmp_path):
-    lab = Lab(False, [], tmp_path)
-    lab.sweep(Counting(), images=images(1), seed=[0])
+    config = RunConfig(False, [], tmp_path)
+    config.sweep(Counting(), images=images(1), seed=[0])
     path = next(tmp_path.iterdir())
     path.write_bytes(path.read_bytes().replace(b"4.0", b"5.0"))
-    assert lab.sweep(Counting(), images=images(1), seed=[0]).value[0] == 4
+    assert config.sweep(Counting(), images=images(1), seed=[0]).value[0] == 4
 
 
 @pytest.mark.parametrize("scale", [1e-200, 1e200])
