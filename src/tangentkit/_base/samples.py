@@ -79,7 +79,8 @@ class Samples:
             rows = rows[0]  # scikit-learn's way to take rows.
         if isinstance(rows, tuple):
             raise TypeError("Samples can be indexed only by row. Index their X, mask or adjacency.")
-        return map_arrays(lambda array: array[[rows] if np.isscalar(rows) else rows], self)
+        index: Any = [rows] if np.isscalar(rows) else rows
+        return map_arrays(lambda array: array[index], self)
 
     def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
         # NumPy would otherwise take it for a sequence, or a caller would lose its other arrays.

@@ -143,8 +143,8 @@ def _say_score(fitted: Fit) -> None:
     else:
         say(f"{kind} R²: {score:.3f}{rows}", bold=True)
         say(f"Always guessing the mean, {fitted.guess}, scores 0.", indent="  ")
-    if estimator._familiar is not None:
-        distinct, known = len(estimator._blend.X), estimator._familiar_score
+    if estimator._duplicates is not None:
+        distinct, known = len(estimator._blend.X), estimator._duplicate_score
         shown = f"{known:.1%}" if fitted.task == "classification" else f"{known:.3f}"
         say(
             f"There are only {count(distinct, 'distinct row')}, and identical ones are left out "

@@ -139,7 +139,7 @@ class NTKEstimator(BaseEstimator):  # type: ignore[misc]
         copies = leave_one_copy_out(
             fit.blend.effects, Y, counts[kept], fit.places, fit.scored, fit.loo
         )
-        self._familiar = None if copies is None else copies.among_distinct
+        self._duplicates = None if copies is None else copies.among_distinct
         n_distinct = len(np.unique(fit.places[fit.scored]))
         return HeldOut(fit.scored, fit.loo, reported, n_distinct, copies)
 
@@ -208,9 +208,9 @@ class NTKEstimator(BaseEstimator):  # type: ignore[misc]
         with limit_jobs(settings.n_jobs):
             for at, rows in Stream(X, self._preprocessor.transform).blocks(settings.max_bytes):
                 scores[at] = self._blend.predict(rows, settings.max_bytes, at.start)
-                if self._familiar is not None:
+                if self._duplicates is not None:
                     places = self._blend.locate(rows)
-                    duplicates[at] = (places >= 0) & self._familiar[places]
+                    duplicates[at] = (places >= 0) & self._duplicates[places]
         if self._task == "classification" and (far := np.abs(scores) > MAX_SCORE).any():
             raise InputError(
                 f"The scores for row {np.argwhere(far)[0, 0]} of X are too large to turn into "
@@ -232,8 +232,8 @@ class NTKEstimator(BaseEstimator):  # type: ignore[misc]
             "outputs": self._outputs_to_state(),
         }
         optional = {
-            "familiar": self._familiar,
-            "familiar_score": None if self._familiar is None else self._familiar_score,
+            "familiar": self._duplicates,
+            "familiar_score": None if self._duplicates is None else self._duplicate_score,
             "residual": self.residual_,
             "iterations": self.n_iter_,
             "held_out_rows": None if self._scored_every_row else self.held_out_rows_,
@@ -257,10 +257,10 @@ class NTKEstimator(BaseEstimator):  # type: ignore[misc]
             require(isinstance(outcome.iterations, int | None), "iterations")
             self._adopt(preprocessor, blend, outcome, n_features, names)
             self.loo_score_ = float(state["loo_score"])
-            self._familiar = None
+            self._duplicates = None
             if "familiar" in state:
-                self._familiar = shaped_entry(state, "familiar", len(blend.X)).astype(bool)
-                self._familiar_score = float(state["familiar_score"])
+                self._duplicates = shaped_entry(state, "familiar", len(blend.X)).astype(bool)
+                self._duplicate_score = float(state["familiar_score"])
             self._outputs_from_state(state["outputs"], len(blend.members[0].intercept))
             self.held_out_rows_ = np.arange(len(self.loo_predictions_))
             self._scored_every_row = "held_out_rows" not in state

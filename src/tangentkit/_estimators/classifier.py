@@ -54,7 +54,9 @@ class NTKClassifier(ClassifierMixin, NTKEstimator):  # type: ignore[misc]
         if copies := held_out.copies:
             codes, counts, scores = codes[copies.rows], counts[copies.rows], copies.held_out
             self._duplicate_calibration = Calibration.fit(scores, codes, counts, int(counts.sum()))
-            self._familiar_score = float(np.average(scores.argmax(axis=1) == codes, weights=counts))
+            self._duplicate_score = float(
+                np.average(scores.argmax(axis=1) == codes, weights=counts)
+            )
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -90,7 +92,7 @@ class NTKClassifier(ClassifierMixin, NTKEstimator):  # type: ignore[misc]
     def _outputs_to_state(self) -> State:
         classes = classes_to_state(self.classes_)
         state = {"classes": classes, "loo": self._loo_codes, **self._calibration.to_state()}
-        if self._familiar is not None:
+        if self._duplicates is not None:
             state["familiar"] = self._duplicate_calibration.to_state()
         return state
 
@@ -100,5 +102,5 @@ class NTKClassifier(ClassifierMixin, NTKEstimator):  # type: ignore[misc]
         self._loo_codes = shaped_entry(state, "loo", None, at_least=0)
         self.loo_predictions_ = self.classes_[self._loo_codes]
         self._calibration = Calibration.from_state(state)
-        if self._familiar is not None:
+        if self._duplicates is not None:
             self._duplicate_calibration = Calibration.from_state(state["familiar"])

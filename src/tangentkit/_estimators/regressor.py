@@ -79,7 +79,7 @@ class NTKRegressor(RegressorMixin, NTKEstimator):  # type: ignore[misc]
         if copies := held_out.copies:
             Y, counts, guesses = Y[copies.rows] / units, counts[copies.rows], copies.held_out
             self._duplicate_errors, self._duplicate_counts = np.abs(Y - guesses) * units, counts
-            self._familiar_score = _r2(Y, guesses, counts)
+            self._duplicate_score = _r2(Y, guesses, counts)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -119,14 +119,14 @@ class NTKRegressor(RegressorMixin, NTKEstimator):  # type: ignore[misc]
             "loo": as_columns(self.loo_predictions_),
             "flat": self.loo_predictions_.ndim == 1,
         }
-        if self._familiar is not None:
+        if self._duplicates is not None:
             state["familiar"] = {"errors": self._duplicate_errors, "counts": self._duplicate_counts}
         return state
 
     def _outputs_from_state(self, state: State, n_outputs: int) -> None:
         self._units = shaped_entry(state, "units", n_outputs, at_least=0)
         self._errors, self._counts = _errors_from_state(state, n_outputs)
-        if self._familiar is not None:
+        if self._duplicates is not None:
             saved = _errors_from_state(state["familiar"], n_outputs)
             self._duplicate_errors, self._duplicate_counts = saved
         loo = shaped_entry(state, "loo", None, n_outputs)

@@ -11,13 +11,13 @@ from tangentkit._base.arrays import Array, column_norms, column_units, spans
 from tangentkit._base.errors import ConvergenceWarning, warn
 from tangentkit._base.progress import task
 from tangentkit._base.samples import AnySamples
+from tangentkit._kernels.backend import Backend
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._linalg.chebyshev import Series
 from tangentkit._linalg.conjugate_gradients import VECTORS, conjugate_gradients
 from tangentkit._linalg.rounding import SINGLE
 from tangentkit._linalg.trace import DEFLATED, PROBES, Estimate, probes
 from tangentkit._solvers import preconditioner
-from tangentkit._solvers.backend import Backend
 
 # Relative residuals in double and in single precision: the aim, and the most that is trusted.
 _DOUBLE_RESIDUALS, _SINGLE_RESIDUALS = (1e-8, 1e-6), (1e-5, 1e-3)

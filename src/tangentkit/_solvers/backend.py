@@ -1,5 +1,0 @@
-"""The backend that solvers are given."""
-
-from tangentkit._kernels.backend import Backend
-
-__all__ = ["Backend"]
