@@ -65,7 +65,7 @@ class NTKEstimator(BaseEstimator):  # type: ignore[misc]
     _task: ClassVar[Literal["classification", "regression"]]
     loo_predictions_: Array
     loo_score_: float
-    _familiar_score: float
+    _duplicate_score: float
 
     def __init__(
         self,
