@@ -69,7 +69,7 @@ def test_each_epoch_sees_each_row_once_in_an_order_that_the_seed_fixes():
 def test_steps_to_a_loss():
     network, y = tk.MLP().build(4, 30, 3, random_state=0), labels_for("cross_entropy", 11)
     history = network.train_with(X, y, tk.Recipe(0.02, 300))
-    assert np.all(np.diff(history.steps) <= np.maximum(0.11 * history.steps[1:], 2))
+    assert np.all(np.diff(history.steps) <= 0.1 * history.steps[1:] + 1)
     assert history.steps_to(history.loss[20]) == history.steps[20]
     assert (history.steps_to(history.loss[0]), history.steps_to(0)) == (0, None)
 

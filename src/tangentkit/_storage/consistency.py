@@ -9,15 +9,15 @@ import numpy as np
 
 from tangentkit._base.arrays import Array
 from tangentkit._data.encoding import TableEncoder
-from tangentkit._data.encoding.categories import MOST_CATEGORIES, Categories
+from tangentkit._data.encoding.categories import MAX_CATEGORIES, Categories
 from tangentkit._data.schema import Schema
 from tangentkit._estimators.base import NTKEstimator
 from tangentkit._estimators.calibration import Calibration
-from tangentkit._estimators.core.state import require
 from tangentkit._estimators.preprocessing import Table
+from tangentkit._estimators.state import require
 
 # Far beyond any that is fitted, and short of where a logit overflows.
-_STEEPEST_SLOPE = 1e100
+_MAX_SLOPE = 1e100
 
 
 def check_consistency(estimator: NTKEstimator) -> None:
@@ -26,7 +26,7 @@ def check_consistency(estimator: NTKEstimator) -> None:
     if isinstance(preprocessor, Table):
         _check_encoder(preprocessor.encoder)
         shape: tuple[int, ...] = (len(preprocessor.encoder.describe()),)
-        # Every column may be missing, so a row of gaps tries each one's rule.
+        # Every column may be missing, so a row of NaN tries each one's rule.
         with np.errstate(all="ignore"):
             row = preprocessor.transform(np.full((1, *shape), np.nan))
         require(row.shape[1:] == blend.X.shape[1:] and np.isfinite(row).all(), "preprocessor")
@@ -36,7 +36,7 @@ def check_consistency(estimator: NTKEstimator) -> None:
     require(shape[0] == estimator.n_features_in_, "n_features")
     require(all(member.intercept.dtype.kind == "f" for member in blend.members), "intercept")
     calibrations = [each for each in vars(estimator).values() if isinstance(each, Calibration)]
-    require(all(float(each.slopes.max()) < _STEEPEST_SLOPE for each in calibrations), "slopes")
+    require(all(float(each.slopes.max()) < _MAX_SLOPE for each in calibrations), "slopes")
     if estimator._schema is not None:
         _check_schema(estimator._schema, estimator, shape)
 
@@ -48,7 +48,7 @@ def _check_encoder(encoder: TableEncoder) -> None:
         if isinstance(rule, Categories):
             require(column not in measured, "categories")
             slots = len(rule.labels) + bool(rule.rare)
-            require(len(rule.shares) == slots <= MOST_CATEGORIES, "categories")
+            require(len(rule.shares) == slots <= MAX_CATEGORIES, "categories")
 
 
 def _check_schema(schema: Schema, estimator: NTKEstimator, shape: tuple[int, ...]) -> None:

@@ -26,7 +26,7 @@ _AHEAD = 0.05
 # A forecast that falls by less than this says nothing about the real loss's own fall.
 _MIN_FALL = 0.01
 # A rate within this factor of one that diverged is a risk, which counts as this much more loss.
-_SAFETY_FACTOR, _RISK = 3.0, 0.2
+_SAFETY_FACTOR, _RISK = 4.0, 0.2
 
 
 @dataclass(frozen=True)

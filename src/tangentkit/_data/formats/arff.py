@@ -5,20 +5,18 @@ SciPy's reader takes no string attributes, sparse rows or text outside ASCII, an
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tangentkit._base.errors import InputError, listing
+from tangentkit._base.errors import InputError, count, listing
 from tangentkit._data.contents import Cells
 from tangentkit._data.limits import check_shape, check_table, check_text
-from tangentkit._data.names import column_names, quoted
-from tangentkit._data.options import ReadOptions
-from tangentkit._data.source import Source
-from tangentkit._data.text.charset import opening, read_lines
+from tangentkit._data.names import column_names, errors_at, quoted
+from tangentkit._data.text.lines import Text
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _CELL = re.compile(rf"""\s*+((?:\d++\s++)?(?:{_QUOTED})|[^,'"][^,]*+|)\s*+(,|$)""")
@@ -63,16 +61,16 @@ class _Attribute:
         return text
 
 
-def recognises(source: Source) -> bool:
+def recognises(file: Text) -> bool:
     start = r"(?i)\s*+(?:[%#].*+\s*+)*+@(?:relation|attribute)\s"
-    return re.match(start, opening(source.data)) is not None
+    return re.match(start, file.content) is not None
 
 
-def read(source: Source, options: ReadOptions) -> Cells:
-    lines, notes = read_lines(source.data, options.encoding, _lines_above, "%")
+def read(file: Text) -> Cells:
+    lines, notes = file.lines(_lines_above, "%"), list(file.notes)
     statements = _statements(lines)
     attributes = _header(statements)
-    written = min(len(lines) * len(attributes), len(source.data))  # Sparse rows write fewer cells.
+    written = min(len(lines) * len(attributes), len(file.content))  # Sparse rows write fewer cells.
     check_text(lines, _BYTES_PER_CELL * written, len(attributes))
     body = dict(statements)
     if not body:
@@ -80,7 +78,7 @@ def read(source: Source, options: ReadOptions) -> Cells:
     check_table(len(body), len(attributes), _BYTES_PER_CELL)
     rows = []
     for number, text in body.items():
-        with _on_line(number):
+        with errors_at(f"Line {number}"):
             rows.append(_row(_WEIGHT.sub("", text) if text[-1] == "}" else text, attributes))
     if any(_WEIGHT.search(text) for text in body.values() if text[-1] == "}"):
         notes.append("The weights of the rows were ignored.")
@@ -88,14 +86,6 @@ def read(source: Source, options: ReadOptions) -> Cells:
     columns = map(_column, attributes, zip(*rows, strict=True))
     frame = pd.DataFrame(dict(zip(names, columns, strict=True)))
     return Cells(frame, np.array(list(body)), "line", True, ("Read as ARFF.", *notes))
-
-
-@contextmanager
-def _on_line(number: int) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"Line {number} {error}") from None
 
 
 def _lines_above(lines: Iterator[str]) -> int:
@@ -118,7 +108,7 @@ def _header(statements: Iterator[tuple[int, str]]) -> list[_Attribute]:
         if text.lower() == "@data" and attributes:
             return attributes
         if not text.lower().startswith(("@relation", "#")):
-            with _on_line(number):
+            with errors_at(f"Line {number}"):
                 attributes.append(_attribute(_with_whole_list(text, statements)))
             check_shape(columns=len(attributes))
     raise InputError("The ARFF file has no @data line. It may be cut short.")
@@ -158,7 +148,7 @@ def _row(text: str, attributes: list[_Attribute]) -> list[str | None]:
     cells = _cells(text) if "," in text or len(attributes) == 1 else _WORD.findall(text)
     if len(cells) < len(attributes) or any(cells[len(attributes) :]):
         raise InputError(
-            f"has {len(cells)} cell{'s' * (len(cells) != 1)}, but the header has "
+            f"has {count(len(cells), 'cell')}, but the header has "
             f"{len(attributes)} attributes. Write ? for a missing value, and put quotes round "
             "any with a comma in it."
         )

@@ -5,22 +5,21 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from tangentkit._base import flags
 from tangentkit._base.errors import InputError
 from tangentkit._data.contents import Cells
 from tangentkit._data.limits import BYTES_PER_NUMBER, BYTES_PER_WORD, check_text
 from tangentkit._data.names import column_names
 from tangentkit._data.options import DELIMITER_NAMES, ReadOptions
-from tangentkit._data.source import Source
-from tangentkit._data.text.charset import read_lines
-from tangentkit._data.text.delimiter import find_delimiter
 from tangentkit._data.text.layout import Layout, find_layout
-from tangentkit._data.text.records import Record, split_records
+from tangentkit._data.text.lines import Text
+from tangentkit._data.text.records import Record, find_delimiter, split_records
 from tangentkit._data.values.words import MISSING_IN_TEXT
 
 _SEP_LINE = re.compile(r'(?i)"?sep=(.)"?[,;\s]*')
@@ -30,26 +29,20 @@ _PANDAS = tuple(int(part) for part in pd.__version__.split(".")[:2])
 _EXACT = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 
 
-def read(source: Source, options: ReadOptions) -> Cells:
-    lines, notes = read_lines(source.data, options.encoding, lambda top: _lines_above(top, options))
+def read(file: Text, options: ReadOptions) -> Cells:
+    lines = file.lines(lambda top: _lines_above(top, options))
     delimiter, top = _open_table(lines, options)
     _check_memory(lines, top, delimiter)
-    records = list(split_records(lines, delimiter))
-    layout = find_layout(records, delimiter, options)
+    layout = find_layout(list(split_records(lines, delimiter)), delimiter, options)
     body = _Body(layout, delimiter)
     marked = {at for at, line in enumerate(lines, start=1) if line.strip(" \xa0")}
     how = f"Read as {DELIMITER_NAMES.get(delimiter, repr(delimiter))}-separated text"
-    header = f"the header on line {layout.header_line}" if layout.header_line else "no header"
-    return Cells(
-        frame=body.values(),
-        row_numbers=np.array([row.line for row in layout.rows]),
-        row_word="line",
-        has_header=layout.header_line is not None,
-        notes=(f"{how}, with {header}.", *notes, *layout.notes),
+    return replace(
+        layout.cells(body.values(), how, "line", file.notes),
         written=body.written,
         # Semicolons are what spreadsheets write where the comma is the decimal mark.
         hints_at_commas=delimiter == ";",
-        empty_rows=layout.empty_rows(records, marked, len(lines)),
+        empty_rows=layout.empty_rows(marked, len(lines)),
     )
 
 
@@ -64,7 +57,9 @@ def _open_table(lines: list[str], options: ReadOptions) -> tuple[str, list[Recor
     delimiter = delimiter or find_delimiter(lines)
     top = list(islice(split_records(lines, delimiter), _TOP_RECORDS))
     if not top:
-        raise InputError("No rows are left after --skip-rows." if skipped else "The file is empty.")
+        raise InputError(
+            f"No rows are left after {flags.SKIP_ROWS}." if skipped else "The file is empty."
+        )
     return delimiter, top
 
 

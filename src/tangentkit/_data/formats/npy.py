@@ -16,8 +16,6 @@ from tangentkit._base.errors import InputError, count
 from tangentkit._base.memory import format_bytes, require_memory
 from tangentkit._data.contents import Arrays
 from tangentkit._data.limits import MAX_COLUMNS, check_size
-from tangentkit._data.options import ReadOptions
-from tangentkit._data.source import Source
 
 _DAMAGE = (
     ValueError,
@@ -34,7 +32,7 @@ _DAMAGE = (
     OSError,  # From bzip2.
 )
 # NumPy's default of 10,000 bytes is too few for the names of 600 columns.
-_MOST_HEADER_BYTES = 64 * MAX_COLUMNS
+_MAX_HEADER_BYTES = 64 * MAX_COLUMNS
 # How SciPy and the package sparse save a matrix, and how people save one by hand.
 _SPARSE_PARTS = (
     {"data", "format", "shape"},
@@ -44,17 +42,17 @@ _SPARSE_PARTS = (
 )
 
 
-def recognises(source: Source) -> bool:
+def recognises(data: bytes) -> bool:
     # An archive is known by its first member's name, as one that is cut short has no index.
-    return re.match(rb"(?s)\x93NUMPY|PK\x03\x04.{26}[^\0]{0,255}\.npy", source.data) is not None
+    return re.match(rb"(?s)\x93NUMPY|PK\x03\x04.{26}[^\0]{0,255}\.npy", data) is not None
 
 
-def read(source: Source, options: ReadOptions) -> Arrays:
-    stream = io.BytesIO(source.data)
+def read(data: bytes) -> Arrays:
+    stream = io.BytesIO(data)
     try:
-        if source.data.startswith(b"PK"):
+        if data.startswith(b"PK"):
             return Arrays(_read_archive(stream))
-        return Arrays({"array": _read_array(stream, len(source.data))})
+        return Arrays({"array": _read_array(stream, len(data))})
     except InputError:
         raise
     except _DAMAGE:
@@ -90,11 +88,11 @@ def _read_array(stream: IO[bytes], size: int) -> Array | None:
         npy_format.read_array_header_1_0 if is_first_version else npy_format.read_array_header_2_0
     )
     try:
-        shape, _, dtype = read(stream, max_header_size=_MOST_HEADER_BYTES)
+        shape, _, dtype = read(stream, max_header_size=_MAX_HEADER_BYTES)
     except (MemoryError, *_DAMAGE):  # Python's parser reports deep nesting as a lack of memory.
         raise InputError(
             "The NumPy file is cut short or damaged, or its columns' names pass the limit of "
-            f"{format_bytes(_MOST_HEADER_BYTES)}. Download or save it again."
+            f"{format_bytes(_MAX_HEADER_BYTES)}. Download or save it again."
         ) from None
     if dtype.hasobject:
         return None
@@ -107,5 +105,5 @@ def _read_array(stream: IO[bytes], size: int) -> Array | None:
             "several arrays: save those with numpy.savez."
         )
     stream.seek(0)
-    array = npy_format.read_array(stream, allow_pickle=False, max_header_size=_MOST_HEADER_BYTES)
+    array = npy_format.read_array(stream, allow_pickle=False, max_header_size=_MAX_HEADER_BYTES)
     return array.astype(array.dtype.newbyteorder("="), copy=False)
