@@ -1,9 +1,10 @@
-"""Reading an architecture written as in Python. The text is parsed, and never evaluated."""
+"""Reading an architecture or a recipe written as in Python. The text is parsed, and never evaluated."""
 
 import ast
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tangentkit import layers
@@ -11,6 +12,7 @@ from tangentkit._base.errors import InputError, listing
 from tangentkit._models.architecture import Architecture
 from tangentkit._models.presets import MLP, ConvNet, TwoLayer
 from tangentkit._models.sequential import Sequential
+from tangentkit._training.recipe import Recipe
 
 _CALLS: dict[str, Callable[..., Any]] = {
     **{kind.__name__: kind for kind in (TwoLayer, MLP, ConvNet, Sequential)},
@@ -29,23 +31,44 @@ _ARITHMETIC: dict[type, Callable[[float, float], float]] = {
 _PREFIXES = ("tk", "layers", "tk.layers")
 _MAX_CHARACTERS, _MAX_COPIES = 10_000, 1000
 _EXAMPLE = '"Sequential(Conv(), Relu(), GlobalAvgPool(), Dense())"'
+_RECIPE_EXAMPLE = '"learning_rate=0.01, steps=200, optimizer=adam"'
 
 
 def parse_architecture(text: str) -> Architecture:
-    try:
-        if len(text) > _MAX_CHARACTERS:
-            raise InputError(f"It is longer than {_MAX_CHARACTERS:,} characters.")
+    with _reading("--model", text, _EXAMPLE):
         model = _value(ast.parse(text.strip(), mode="eval").body, copies=1)
         if not isinstance(model, Architecture):
             raise InputError(f"It is not a whole architecture, such as {_EXAMPLE}.")
         return model
+
+
+def parse_recipe(text: str) -> Recipe:
+    """Read the keywords of a `Recipe`. Its words need no quotes."""
+    with _reading("--recipe", text, _RECIPE_EXAMPLE):
+        match ast.parse(f"Recipe({text})", mode="eval").body:
+            case ast.Call(func=ast.Name(), args=[], keywords=keywords):
+                settings: dict[Any, Any] = {
+                    each.arg: getattr(each.value, "id", None) or _value(each.value, copies=1)
+                    for each in keywords
+                }
+                return Recipe(**settings)
+        raise InputError(f"Name each setting, as in {_RECIPE_EXAMPLE}.")
+
+
+@contextmanager
+def _reading(flag: str, text: str, example: str) -> Iterator[None]:
+    try:
+        if len(text) > _MAX_CHARACTERS:
+            raise InputError(f"It is longer than {_MAX_CHARACTERS:,} characters.")
+        yield
+        return
     except SyntaxError as error:
-        reason = f"{error.msg}. Write it like {_EXAMPLE}."
+        reason = f"{error.msg}. Write it like {example}."
     except (RecursionError, MemoryError):
         reason = "It is nested too deeply."
     except (ArithmeticError, TypeError, ValueError) as error:
         reason = str(error)
-    raise InputError(f"--model {text!r:.80} cannot be read: {reason}")
+    raise InputError(f"{flag} {text!r:.80} cannot be read: {reason}")
 
 
 def _value(node: ast.expr, copies: int) -> Any:

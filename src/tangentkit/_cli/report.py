@@ -33,16 +33,25 @@ from tangentkit._cli.terminal import say, say_path, say_warning
     help="Of real training.  [default: 1000; 100 with convolutions]",
 )
 @click.option("--check-rows", type=click.IntRange(2), help="Rows for real training.")
+@click.option(
+    "--recipe",
+    metavar="SETTINGS",
+    help="Also forecast and run a tk.Recipe, in PyTorch's units, such as "
+    '"learning_rate=0.01, steps=200, optimizer=adam, batch_size=32".',
+)
 @reading_options
 @click.option("--out", type=FOLDER, default="tangentkit-report", help="The folder to write to.")
 @scheduler_option
-def report(model: str | None, classes: str | None, out: Path, **options: Any) -> None:
+def report(
+    model: str | None, classes: str | None, recipe: str | None, out: Path, **options: Any
+) -> None:
     """Forecast a wide network's training on DATA, and check it.
 
     The check trains a real network. Writes report.html and report.json. Without DATA, it uses
     scikit-learn's digits.
     """
     # Imported late, so that --help is instant.
+    from tangentkit._cli.expressions import parse_recipe
     from tangentkit._report.findings import investigate
     from tangentkit._report.html import page_outputs
     from tangentkit._report.page import write_report
@@ -51,6 +60,7 @@ def report(model: str | None, classes: str | None, out: Path, **options: Any) ->
 
     architecture = ModelChoice(**take(options, ModelChoice)).architecture(model)
     names = class_names(classes)
+    options["recipe"] = None if recipe is None else parse_recipe(recipe)
     check_outputs(*page_outputs("--out", out / "report.html"))
     dataset = take_dataset(options)
     findings = investigate(dataset, Settings(model=architecture, classes=names, **options))

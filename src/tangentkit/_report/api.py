@@ -23,6 +23,7 @@ from tangentkit._report.html import page_outputs
 from tangentkit._report.network_page import write_network_report
 from tangentkit._report.page import write_report
 from tangentkit._report.settings import Settings
+from tangentkit._training.recipe import Recipe, as_recipe
 
 
 def report(
@@ -38,6 +39,7 @@ def report(
     width: int | None = None,
     task: Literal["classification", "regression"] | None = None,
     unit_norm: bool | None = None,
+    recipe: Recipe | None = None,
 ) -> Path:
     """Write report.html and report.json into the folder `out`, and return the page's path.
 
@@ -59,6 +61,9 @@ def report(
         Decides every random choice. An integer is the command's `--seed`, and None is 0.
     width, task, unit_norm : optional
         For an architecture only: the command's options of the same names.
+    recipe : Recipe, optional
+        Adds its forecast and its real run, with a fifth of the rows held out. It has its own
+        learning rate and steps, in PyTorch's units.
     """
     if not isinstance(model, Architecture | Network):
         raise TypeError(
@@ -68,6 +73,7 @@ def report(
     rate = None if learning_rate is None else as_positive(learning_rate, "learning_rate")
     steps = None if steps is None else as_count(steps, "steps")
     max_rows = None if max_rows is None else as_count(max_rows, "max_rows", minimum=4)
+    recipe = None if recipe is None else as_recipe(recipe)
     seed, folder = _as_seed(random_state), Path(out)
     require_outputs(page_outputs("out", folder / "report.html"))
     if isinstance(model, Network):
@@ -76,7 +82,7 @@ def report(
             raise InputError(
                 f"Leave out {listing(given)}: a network and its data are used as given."
             )
-        return write_network_report(model, X, y, folder, rate, steps, max_rows, seed)
+        return write_network_report(model, X, y, folder, rate, steps, max_rows, seed, recipe)
     if y is None:
         raise InputError("y is missing. Give one class or number for each row of X.")
     settings = Settings(
@@ -85,6 +91,7 @@ def report(
         steps=steps,
         max_rows=max_rows,
         seed=seed,
+        recipe=recipe,
         width=None if width is None else as_count(width, "width"),
         task=None if task is None else as_choice(task, "task", ("classification", "regression")),
         unit_norm=unit_norm is None or as_flag(unit_norm, "unit_norm"),

@@ -19,6 +19,7 @@ from tangentkit._report.defaults import FAN_IN_NOTE, row_length, row_limit
 from tangentkit._report.held_out import HeldOut, score_held_out
 from tangentkit._report.label_noise import LabelNoise, measure_label_noise, shuffled_labels
 from tangentkit._report.preparation import Sample, prepare
+from tangentkit._report.recipe_run import RecipeRun, run_recipe
 from tangentkit._report.settings import Settings
 
 _FORECAST_STEPS = np.unique(np.r_[0, np.geomspace(1, 1e9, 361).round()]).astype(np.int64)
@@ -43,6 +44,7 @@ class Findings:
     held_out: HeldOut
     check: Check
     regime: Regime
+    recipe_run: RecipeRun | None
     warnings: tuple[str, ...] = ()
 
     def steps_to_reach(self, mse: float) -> int | None:
@@ -69,7 +71,8 @@ def _prepare(dataset: Dataset, settings: Settings, rng: np.random.Generator) -> 
 
 def _measure(dataset: Dataset, settings: Settings) -> Findings:
     # A stream for each job, so that an option for one leaves the others' draws alone.
-    sampling, weights, shuffling, folding, checking = np.random.default_rng(settings.seed).spawn(5)
+    streams = np.random.default_rng(settings.seed).spawn(6)
+    sampling, weights, shuffling, folding, checking, recipes = streams
     sample = _prepare(dataset, settings, sampling)
     X, y = sample.analysed.X, sample.analysed.y
     require_memory(
@@ -84,6 +87,7 @@ def _measure(dataset: Dataset, settings: Settings) -> Findings:
     rate = settings.learning_rate or analysis.max_learning_rate / 2
     return Findings(
         sample=sample,
+        recipe_run=_run_recipe(sample, settings, width, recipes),
         settings=settings,
         lambda_min=analysis.lambda_min,
         lambda_max=analysis.lambda_max,
@@ -100,3 +104,22 @@ def _measure(dataset: Dataset, settings: Settings) -> Findings:
             sample, analysis, network, rate / analysis.max_learning_rate, settings, checking
         ),
     )
+
+
+def _run_recipe(
+    sample: Sample, settings: Settings, width: int, rng: np.random.Generator
+) -> RecipeRun | None:
+    if (recipe := settings.recipe) is None:
+        return None
+    rows = sample.analysed
+    y, n_outputs = rows.y, rows.y.shape[1]
+    if recipe.loss != "mse" and sample.task != "classification":
+        raise InputError(
+            f"The target is a quantity, so the recipe needs loss=mse, not {recipe.loss}."
+        )
+    if recipe.loss == "cross_entropy":
+        y, n_outputs = rows.truth, max(n_outputs, 2)
+    elif recipe.loss == "binary_cross_entropy":
+        y = y > 0
+    network = settings.model.build(rows.X.shape[1:], width, n_outputs, rng)
+    return run_recipe(settings.model, network, rows.X, y, recipe, sample.groups, rng)

@@ -11,17 +11,22 @@ from matplotlib.ticker import PercentFormatter
 
 from tangentkit._analysis.analysis import Analysis, analyze
 from tangentkit._analysis.laziness.result import Laziness
-from tangentkit._analysis.laziness.rows import labelled_rows
+from tangentkit._analysis.laziness.rows import Rows, labelled_rows
 from tangentkit._base.arrays import Array
+from tangentkit._base.duplicates import distinct_rows
 from tangentkit._base.errors import warn
+from tangentkit._base.samples import row_size
 from tangentkit._models.network import Network
 from tangentkit._report.caught import caught_warnings
 from tangentkit._report.drawing import BLUE, inline, short_text, svg
 from tangentkit._report.figures import draw_spectrum
 from tangentkit._report.html import render, write_page
+from tangentkit._report.recipe_run import run_recipe
 from tangentkit._report.sentences import Finding, safe_limit
+from tangentkit._training.recipe import Recipe
 
 _MAX_LAYERS = 20
+_FOLDS = 5
 _DERIVED = ("verdict", "forecast_error", "progress")
 _HEADINGS = {
     "kernel": "This network trains lazily: its first kernel describes its training.",
@@ -41,10 +46,12 @@ def write_network_report(
     steps: int | None,
     max_rows: int | None,
     seed: int,
+    recipe: Recipe | None,
 ) -> Path:
     """Return the path of the page."""
     rows = labelled_rows(network, X, y, max_rows, seed)
     targets = rows.required_targets()
+    groups = distinct_rows(rows.X)[1]
     shuffled = np.random.default_rng(seed).permutation(targets)
     with caught_warnings() as warnings:
         analysis = analyze(network, rows.X)
@@ -53,12 +60,26 @@ def write_network_report(
         shares = _layer_shares(network, rows.X)
         named = {_with_kind(network, name): share for name, share in shares.items()}
         findings = _summary(analysis, laziness, named, targets.size)
+        predictor, run = _held_out_accuracy(analysis, rows, groups, seed), None
+        if predictor:
+            detail = (
+                f"Always guessing the commonest class gets {predictor['baseline']:.1%}. The kernel "
+                f"was fitted exactly, and scored by {predictor['method']}."
+            )
+            findings.append(
+                (f"Its kernel's held-out accuracy is {predictor['score']:.1%}.", detail)
+            )
+        if recipe is not None:
+            labels = rows.labels if rows.classes and recipe.loss == "cross_entropy" else targets
+            rng = np.random.default_rng(seed)
+            run = run_recipe(network, network, rows.X, np.asarray(labels), recipe, groups, rng)
+            findings.insert(0, run.finding())
         record = {
             "model": repr(network),
             "seed": seed,
             "n_rows_read": rows.n_read,
             "n_samples": len(rows.X),
-            "n_features": rows.X[0].size,
+            "n_features": row_size(rows.X),
             "findings": [" ".join(finding) for finding in findings],
             "warnings": warnings,
             "lambda_min": analysis.lambda_min,
@@ -74,6 +95,8 @@ def write_network_report(
                 for name in (*_DERIVED, *(field.name for field in fields(laziness)))
             },
             "layer_shares": shares,
+            "predictor": predictor,
+            "recipe": run and run.record(),
         }
     for message in warnings:
         warn(message)
@@ -89,9 +112,38 @@ def write_network_report(
         record=record,
         findings=findings,
         one_hot=rows.classes,
-        figures={name: inline(document) for name, document in figures.items()},
+        figures={name: inline(document) for name, document in figures.items()}
+        | ({"recipe": run.figure()} if run else {}),
+        recipe=recipe,
     )
     return write_page(folder / "report.html", page, record)
+
+
+def _held_out_accuracy(
+    analysis: Analysis, rows: Rows, groups: Array, seed: int
+) -> dict[str, Any] | None:
+    """Score the kernel predictor, if the labels are class numbers or one column of two values."""
+    targets = rows.required_targets()
+    if rows.classes:
+        classes = targets.argmax(axis=1)
+    elif targets.shape[1] == 1 and len(np.unique(targets)) == 2:
+        classes = (targets[:, 0] == targets.max()).astype(np.int64)
+    else:
+        return None
+    H, one_hot = analysis._problem.gram.matrix, np.eye(classes.max() + 1)[classes]
+    folds = np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % _FOLDS
+    right = 0
+    for held in (folds == fold for fold in np.unique(folds)):
+        weights = np.linalg.lstsq(H[np.ix_(~held, ~held)], one_hot[~held])[0]
+        right += np.count_nonzero(
+            (H[np.ix_(held, ~held)] @ weights).argmax(axis=1) == classes[held]
+        )
+    return {
+        "metric": "accuracy",
+        "score": right / len(classes),
+        "baseline": float(one_hot.mean(axis=0).max()),
+        "method": f"{_FOLDS}-fold cross-validation",
+    }
 
 
 def _layer_shares(network: Network, X: Array) -> dict[str, float]:

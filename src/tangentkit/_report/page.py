@@ -17,7 +17,7 @@ _MAX_LISTED_COLUMNS = 200
 
 def write_report(findings: Findings, folder: Path) -> Path:
     """Return the path of the page."""
-    record = _record(findings)
+    record, run = _record(findings), findings.recipe_run
     with task("Drawing"):
         page = render(
             "report.html",
@@ -25,7 +25,8 @@ def write_report(findings: Findings, folder: Path) -> Path:
             two_layer=isinstance(findings.settings.model, TwoLayer),
             practical=is_practical(findings.regime),
             findings=summary(findings),
-            figures=draw_all(findings),
+            figures=draw_all(findings) | ({"recipe": run.figure()} if run else {}),
+            recipe=findings.settings.recipe,
             columns=findings.sample.columns[:_MAX_LISTED_COLUMNS],
             n_columns=len(findings.sample.columns),
         )
@@ -98,6 +99,7 @@ def _record(findings: Findings) -> dict[str, Any]:
             "weight_movement": check.weight_movement,
             "forecast_weight_movement": check.forecast_weight_movement,
         },
+        "recipe": findings.recipe_run and findings.recipe_run.record(),
         "forecast": {
             "learning_rate": findings.forecast.learning_rate,
             "steps": findings.forecast.steps,

@@ -22,7 +22,8 @@ _WIDEST_PRACTICAL = 10**8
 
 def summary(findings: Findings) -> list[Finding]:
     writers = (_training, _conflicts, _generalisation, _complexity, _check, _regime)
-    return [finding for write in writers if (finding := write(findings))]
+    recipe = [findings.recipe_run.finding()] if findings.recipe_run else []
+    return recipe + [finding for write in writers if (finding := write(findings))]
 
 
 def about(number: float) -> str:

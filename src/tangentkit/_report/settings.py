@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from tangentkit._models.architecture import Architecture
 from tangentkit._models.presets import TwoLayer
+from tangentkit._training.recipe import Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,3 +25,4 @@ class Settings(Sampling):
     learning_rate: float | None = None
     steps: int | None = None
     check_rows: int | None = None
+    recipe: Recipe | None = None

@@ -109,5 +109,6 @@ def _require(labels: Array, valid: Array, name: str, wanted: str) -> None:
     if not valid.all():
         row, column = np.argwhere(~valid)[0]
         raise InputError(
-            f"With this loss {name} must hold {wanted}, but has {labels[row, column]:g} at row {row}."
+            f"With this loss {name} must hold {wanted}, but has {labels[row, column]:g} at "
+            f"row {row}."
         )

@@ -150,7 +150,7 @@ class TorchNetwork(Network):
 
     @property
     def projection_error(self) -> float:
-        """A bound on the standard deviation of each K(x, z), over √(K(x, x) K(z, z)). 0 if exact."""
+        """A bound on the standard deviation of K(x, z), over √(K(x, x) K(z, z)). 0 if exact."""
         return sketch_error(self._projection) if self._projection else 0.0
 
     def ntk(self) -> TorchKernel:

@@ -1,7 +1,7 @@
 """Optimisers on a linearised network, f = f₀ + J (w − w₀), followed through its outputs alone.
 
-A step on the weights by g = Jᵀr moves the outputs by J g = H r, where r is the gradient of a batch's
-loss by its outputs. So a step costs the same however large the network is.
+A step on the weights by g = Jᵀr moves the outputs by J g = H r, where r is the gradient of a
+batch's loss by its outputs. So a step costs the same however large the network is.
 """
 
 from collections.abc import Sequence

@@ -48,7 +48,7 @@ def network_response(
 ) -> Response:
     """Return J Jᵀ, or J D Jᵀ with D one over the `divisors`."""
     X, k = samples[0], loss.targets.shape[-1]
-    # Cross-entropy ignores a shift of all outputs, which leaves k − 1 directions: one for two classes.
+    # Cross-entropy ignores a shift of all outputs, which leaves k − 1 directions.
     basis = helmert(k) if loss.name == "cross_entropy" else np.eye(k)
     full, count = network._with_gradients(
         X, lambda gradients: _affordable(gradients, sum(map(len, samples)), len(basis), kind), True

@@ -25,6 +25,8 @@ _MAX_LAG, _MAX_RISE = 0.1, 0.1
 _AHEAD = 0.05
 # A forecast that falls by less than this says nothing about the real loss's own fall.
 _MIN_FALL = 0.01
+# What the lag beyond its limit counts for, as loss.
+_LAG_WEIGHT = 0.5
 # A rate within this factor of one that diverged is a risk, which counts as this much more loss.
 _SAFETY_FACTOR, _RISK = 4.0, 0.2
 
@@ -133,7 +135,7 @@ def _penalty(index: int, checks: dict[int, _Check]) -> float:
         _alike(other, recipe) and other.learning_rate <= _SAFETY_FACTOR * recipe.learning_rate
         for other in diverged
     )
-    return max(check.lag, 0.0) + _RISK * at_risk
+    return _LAG_WEIGHT * max(check.lag - _MAX_LAG, 0.0) + _RISK * at_risk
 
 
 def _alike(one: Recipe, other: Recipe) -> bool:

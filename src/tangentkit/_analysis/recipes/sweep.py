@@ -21,7 +21,7 @@ _FINAL = ("loss", "accuracy", "validation_loss", "validation_accuracy")
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Sweep(Result):
-    """Recipes compared by forecast and by a few real steps, in the order given. Its repr is a table.
+    """Recipes compared by forecast and by real steps, in the order given. Its repr is a table.
 
     Attributes
     ----------

@@ -42,8 +42,8 @@ class _Rows:
 class EmpiricalKernel(Kernel):
     """The mean over the outputs of J Jᵀ, in the network's own precision and within its budget.
 
-    Gradients are far larger than their rows, so an `Accumulator` decides which to keep. Tiles serve only
-    stores and small budgets.
+    Gradients are far larger than their rows, so an `Accumulator` decides which to keep. Tiles
+    serve only stores and small budgets.
     """
 
     network: Differentiable
