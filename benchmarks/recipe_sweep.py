@@ -9,7 +9,7 @@ from harness import Row
 
 import tangentkit as tk
 
-# A run stalls if it ends above this fraction of its starting loss, where the forecast is below half.
+# A run stalls if it ends above this fraction of its first loss, where the forecast halves it.
 _STALLED = 0.8
 
 

@@ -22,13 +22,10 @@ import tangentkit as tk
 
 ROWS, STEPS, BATCH_SIZE, RATES = 200, 80, 16, 8
 _PIXELS, _TOKENS = 48, 16
-_MINILM, _DISTILBERT = (
-    "sentence-transformers/all-MiniLM-L6-v2",
-    "distilbert/distilbert-base-uncased",
-)
-# WordNet's numbers for: animals, artefacts, foods and plants; acts, attributes, cognition,
-# communication, events and states; verbs of change, communication, contact and motion.
-_THINGS, _ABSTRACT, _VERBS = (5, 6, 13, 20), (4, 7, 9, 10, 11, 26), (30, 32, 35, 38)
+_MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+# WordNet's numbers for animals, artefacts, foods and plants; and for verbs of change,
+# communication, contact and motion.
+_THINGS, _VERBS = (5, 6, 13, 20), (30, 32, 35, 38)
 
 
 @dataclass
@@ -81,8 +78,6 @@ def calibration(options):
         "CNN, Fashion-MNIST, Adam": lambda: Task(_cnn(), *_fashion(options, 28), "adam", 1e-4),
         "ResNet-50's first half, CIFAR-10, SGD": lambda: _half_resnet50(options, "sgd", 2e-4),
         "ResNet-50's first half, CIFAR-10, AdamW": lambda: _half_resnet50(options, "adamw", 1e-5),
-        "DistilBERT's first layer, AdamW": lambda: _distilbert(options, False, 5e-6),
-        "DistilBERT's first layer with LoRA, AdamW": lambda: _distilbert(options, True, 5e-5),
     }
 
 
@@ -147,7 +142,7 @@ def _digits():
     return torch.tensor(X / 16).float(), torch.tensor(y)
 
 
-def _texts(options, categories, model):
+def _texts(options, categories):
     path = Path(options.wordnet, "data.verb" if categories == _VERBS else "data.noun")
     if not path.is_file():
         raise Skipped(f"{path} is missing; see --help")
@@ -160,30 +155,19 @@ def _texts(options, categories, model):
         texts += rng.choice(own, ROWS, replace=False).tolist()
         labels += [label] * ROWS
     texts, labels = _drawn(np.array(texts), np.array(labels))
-    encoded = AutoTokenizer.from_pretrained(model)(
+    encoded = AutoTokenizer.from_pretrained(_MINILM)(
         texts.tolist(), padding=True, truncation=True, max_length=_TOKENS, return_tensors="pt"
     )
     return dict(encoded), torch.tensor(labels)
 
 
-def _encoder(options, categories, name, lora, rate, **config):
-    X, y = _texts(options, categories, name)
-    module = AutoModelForSequenceClassification.from_pretrained(
-        name, num_labels=len(categories), **config
-    )
-    if lora:
-        module = get_peft_model(module, LoraConfig(task_type="SEQ_CLS", r=8, target_modules=lora))
-    return Task(module.eval(), X, y, "adamw", rate)
-
-
 def _minilm(options, categories, lora, rate):
-    return _encoder(options, categories, _MINILM, lora and ["query", "value"], rate)
-
-
-def _distilbert(options, lora, rate):
-    task = _encoder(options, _ABSTRACT, _DISTILBERT, lora and ["q_lin", "v_lin"], rate, n_layers=1)
-    task.module.get_input_embeddings().requires_grad_(False)
-    return task
+    X, y = _texts(options, categories)
+    module = AutoModelForSequenceClassification.from_pretrained(_MINILM, num_labels=len(categories))
+    if lora:
+        adapters = LoraConfig(task_type="SEQ_CLS", r=8, target_modules=["query", "value"])
+        module = get_peft_model(module, adapters)
+    return Task(module.eval(), X, y, "adamw", rate)
 
 
 def _mlp():

@@ -169,7 +169,7 @@ def test_adams_kernel_weighs_each_weight_by_its_own_scale(make, factored, monkey
     expected = (J / torch.cat([each.flatten() for each in scales]) @ J.T).reshape(5, 3, 5, 3)
     scales = scales if make else [each.numpy() for each in scales]
     found = network.ntk()._full(
-        network._samples(x, "X"), None, 3, lambda g: Preconditioned(g, scales)
+        network._samples(x, "X"), None, 3, lambda g: Preconditioned(g, scales, scales)
     )
     assert_allclose(found, expected, atol=1e-4 * float(expected.max()))
 

@@ -1,4 +1,4 @@
-"""Reading an architecture or a recipe written as in Python. The text is parsed, and never evaluated."""
+"""Reading an architecture or a recipe in Python's syntax. It is parsed, and never evaluated."""
 
 import ast
 import math

@@ -11,8 +11,9 @@ import numpy as np
 
 from tangentkit._analysis.recipes.response import Response, network_response, weight_response
 from tangentkit._base.arrays import Array
-from tangentkit._base.namespace import AnyArray, namespace
+from tangentkit._base.namespace import namespace
 from tangentkit._base.progress import estimated_task
+from tangentkit._kernels.empirical.adapters import Preconditioned
 from tangentkit._models.network import Network
 from tangentkit._training.history import Learner
 from tangentkit._training.losses import Loss
@@ -104,15 +105,20 @@ def adam_kernel(
     weights, outputs = network._parameters(), []
     with network._running(), estimated_task("Adam's scales", count) as advance:
         squares = [namespace(each).zeros_like(each) for each in weights]
+        # The same with the decay added to each gradient.
+        totals = [namespace(each).zeros_like(each) for each in weights] if decay else squares
         for rows in batches:
             values, gradients = batch_gradient(network, X, rows, loss)
             outputs.append(values[:, None])
-            for square, gradient, weight in zip(squares, gradients, weights, strict=True):
-                square += (gradient + decay * weight if decay else gradient) ** 2
+            for index, gradient in enumerate(gradients):
+                squares[index] += gradient * gradient
+                if decay:
+                    totals[index] += (gradient + decay * weights[index]) ** 2
             advance(1)
-    divisors: list[AnyArray] = [(square / count) ** 0.5 + recipe.eps for square in squares]
-    del squares
-    response = network_response(network, samples, loss, kind, divisors)
+    divisors = [(total / count) ** 0.5 + recipe.eps for total in totals]
+    response = network_response(
+        network, samples, loss, kind, lambda each: Preconditioned(each, divisors, squares)
+    )
     kernel = AdamKernel(response, np.zeros((sum(map(len, samples)), 1, 1)), 0.0)
     if decay:
         scaled = [decay * weight / each for weight, each in zip(weights, divisors, strict=True)]

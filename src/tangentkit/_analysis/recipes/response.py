@@ -10,7 +10,7 @@ from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import fits_in_memory
 from tangentkit._base.namespace import AnyArray
-from tangentkit._kernels.empirical.adapters import Preconditioned
+from tangentkit._kernels.empirical.adapters import Adapter
 from tangentkit._kernels.empirical.gradients import Gradients
 from tangentkit._models.network import Network
 from tangentkit._training.losses import Loss
@@ -44,9 +44,9 @@ def network_response(
     samples: Sequence[Array],
     loss: Loss,
     kind: str,
-    divisors: Sequence[AnyArray] | None = None,
+    precondition: Adapter = lambda gradients: gradients,
 ) -> Response:
-    """Return J Jᵀ, or J D Jᵀ with D one over the `divisors`."""
+    """Return J Jᵀ, or J D Jᵀ for Adam."""
     X, k = samples[0], loss.targets.shape[-1]
     # Cross-entropy ignores a shift of all outputs, which leaves k − 1 directions.
     basis = helmert(k) if loss.name == "cross_entropy" else np.eye(k)
@@ -59,7 +59,7 @@ def network_response(
 
     def adapt(gradients: Gradients) -> Gradients:
         gradients.along(basis)
-        return gradients if divisors is None else Preconditioned(gradients, divisors)
+        return precondition(gradients)
 
     kernel, m = network.ntk(), count if full else 1
     parts = [kernel._full(X, None if Z is X else Z, m, adapt) for Z in (X, *samples[1:])]

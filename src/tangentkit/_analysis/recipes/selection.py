@@ -21,14 +21,16 @@ from tangentkit._training.recipe import Recipe
 _MIN_CHECK_STEPS, _MAX_CHECK_FRACTION = 10, 0.2
 # The real loss tracks within this much above its forecast, and diverges this much above its start.
 _MAX_LAG, _MAX_RISE = 0.1, 0.1
+# The fractions of the forecast fall that it must make to track, and not to have stalled.
+_MIN_PROGRESS, _STALLED = 0.5, 0.25
 # A real loss this far below its forecast shows a growing kernel, which can still turn unstable.
 _AHEAD = 0.05
 # A forecast that falls by less than this says nothing about the real loss's own fall.
 _MIN_FALL = 0.01
 # What the lag beyond its limit counts for, as loss.
 _LAG_WEIGHT = 0.5
-# A rate within this factor of one that diverged is a risk, which counts as this much more loss.
-_SAFETY_FACTOR, _RISK = 4.0, 0.2
+# A rate within this factor of one that failed is a risk, which counts as this much more loss.
+_SAFETY_FACTOR, _RISK = 4.0, 0.5
 
 
 @dataclass(frozen=True)
@@ -52,10 +54,14 @@ class _Check:
         return float((1 - self.real[-1]) / fall) if fall > _MIN_FALL else 1.0
 
     @property
+    def failed(self) -> bool:
+        return self.verdict == "diverges" or self.progress < _STALLED
+
+    @property
     def verdict(self) -> str:
         if self.history.diverged or self.real[-1] > 1 + _MAX_RISE:
             return "diverges"
-        return "tracks" if self.lag <= _MAX_LAG and self.progress >= 0.5 else "lags"
+        return "tracks" if self.lag <= _MAX_LAG and self.progress >= _MIN_PROGRESS else "lags"
 
 
 def sweep(simulator: Simulator, recipes: Sequence[Recipe], check_steps: int | None) -> Sweep:
@@ -127,13 +133,13 @@ def _check(simulator: Simulator, forecast: History, check_steps: int | None) -> 
 
 def _penalty(index: int, checks: dict[int, _Check]) -> float:
     check = checks[index]
-    if check.verdict == "diverges" or check.progress < 0.25:
+    if check.failed:
         return math.inf
     recipe = check.history.recipe
-    diverged = (each.history.recipe for each in checks.values() if each.verdict == "diverges")
+    failed = (each.history.recipe for each in checks.values() if each.failed)
     at_risk = any(
         _alike(other, recipe) and other.learning_rate <= _SAFETY_FACTOR * recipe.learning_rate
-        for other in diverged
+        for other in failed
     )
     return _LAG_WEIGHT * max(check.lag - _MAX_LAG, 0.0) + _RISK * at_risk
 

@@ -70,11 +70,12 @@ class Sweep(Result):
             width = 2.5 if recipe is self.best else 1.2
             ax.plot(history.steps, history.loss, "--", color=colour, linewidth=width, label=label)
             if check is not None:  # A loss that has left the figure is marked at its top.
-                ax.plot(check.steps, check.loss.clip(max=1.2 * start), "o", color=colour)
-        ax.plot([], [], "o", color="0.4", label="real steps")
+                ax.plot(check.steps, check.loss.clip(max=1.2 * start), "o-", color=colour, lw=0.6)
+        ax.plot([], [], "--", color="0.4", label="forecast")
+        ax.plot([], [], "o-", color="0.4", lw=0.6, label="real steps")
         ax.set(xlabel="step", ylabel=f"training {loss_name(self.recipes[0])}")
         ax.set_ylim(0, 1.23 * start or None)
-        ax.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+        ax.legend(title="learning rate", fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
         return ax
 
     def __repr__(self) -> str:

@@ -38,14 +38,18 @@ def with_kernel_gradients(
 class Preconditioned(Gradients):
     """J / √s for an s for each weight, whose kernel is J D Jᵀ with D = 1 / s.
 
-    A weight that is kept in factors takes a D of rank one in its place.
+    A weight that is kept in factors takes a D of rank one in its place, fitted to the gradients'
+    mean `squares`.
     """
 
-    def __init__(self, inner: Gradients, divisors: Sequence[AnyArray]) -> None:
+    def __init__(
+        self, inner: Gradients, divisors: Sequence[AnyArray], squares: Sequence[AnyArray]
+    ) -> None:
         super().__init__(
             inner.n_outputs, inner.sizes, inner.uses, inner.pass_bytes, inner.prototype
         )
         self._inner, self._divisors = inner, inner.by_name(divisors)
+        self._squares = inner.by_name(squares)
         self._scales: dict[str, tuple[AnyArray, ...]] = {}
 
     def choose_factors(self, partners: int, every_pair: bool = False) -> None:
@@ -56,7 +60,8 @@ class Preconditioned(Gradients):
                 len(divisors) if divisors.ndim else 1, -1
             )
             if name in self.factored:
-                self._scales[name] = _rank_one_roots(table)
+                squares = like(self._squares[name], table)
+                self._scales[name] = _rank_one_roots(table, squares.reshape(table.shape))
             else:
                 self._scales[name] = (table.reshape(-1) ** -0.5,)
 
@@ -76,17 +81,18 @@ class Preconditioned(Gradients):
         return factors
 
 
-def _rank_one_roots(divisors: AnyArray) -> tuple[AnyArray, AnyArray]:
-    """Return the roots of u and w, where D = u wᵀ gives s² D the sums of s by row and by column.
+def _rank_one_roots(divisors: AnyArray, squares: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """Return the roots of u and w, where u wᵀ stands for one over the `divisors`.
 
-    Gradients are of about the size s, so each row and column keeps its part of the kernel.
+    Each row and each column keeps its part of the kernel: its sum of `squares` times D.
     """
     unit = divisors.max()
-    s = divisors / unit
-    squares, w = s * s + 1e-30, namespace(s).ones_like(s[0])
+    squares = squares / (squares.max() or 1.0) + 1e-25  # Nothing may sum to zero.
+    parts, w = squares * (unit / divisors), namespace(squares).ones_like(squares[0])
+    by_row, by_column = parts.sum(1), parts.sum(0)
     for _ in range(_BALANCING_ROUNDS):
-        u = s.sum(1) / (squares @ w)
-        w = s.sum(0) / (u @ squares)
+        u = by_row / (squares @ w)
+        w = by_column / (u @ squares)
     return (u / unit) ** 0.5, w**0.5
 
 
