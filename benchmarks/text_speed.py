@@ -86,7 +86,7 @@ def _by_loop(module, X):
 
 
 def _by_vmap(module, X):
-    """Transformers branches on a mask's values, which vmap refuses, unless it is made in advance."""
+    """Transformers branches on a mask's values, which vmap refuses, so masks are made first."""
     import torch
     from torch.func import functional_call, jacrev, vmap
 

@@ -12,7 +12,8 @@ from pytorch.zoo import Net, assert_close, by_backward_passes, case
 from torch import backends, nn
 
 import tangentkit as tk
-from tangentkit.torch import Monitor, _training, wrap
+from tangentkit._training import trainer
+from tangentkit.torch import Monitor, wrap
 from tangentkit.torch._settings import full_precision
 
 NEWER = hasattr(backends, "fp32_precision")
@@ -85,10 +86,11 @@ def test_a_module_runs_in_full_precision_and_the_settings_come_back(setting, mon
     full = by_backward_passes(module, X).swapaxes(1, 2).reshape(18, 18)
     seen, before = set(), settings()
     module.float().insert(0, nn.BatchNorm1d(5, eps=1e-12, affine=False).eval())
+    module[0].running_mean += 1e-12  # So that it counts as trained.
     module.register_forward_hook(
         lambda *_: seen.update([torch.get_float32_matmul_precision(), *precisions(CPU)])
     )
-    monkeypatch.delattr(_training, "_MOST_FORMED_ROWS")  # Only the slower methods read it.
+    monkeypatch.delattr(trainer, "_MAX_FORMED_ROWS")  # Only the slower methods read it.
     rate = tk.analyze(wrap(module), X).max_learning_rate
     Monitor(module.train(), X).record()
     with pytest.raises(ValueError, match="training mode"):
