@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from tangentkit._base import flags
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._data.arrays import as_cells, choose_arrays, get_array
 from tangentkit._data.contents import Cells
 from tangentkit._data.formats import read_file
-from tangentkit._data.names import find_column, obvious_target, quoted
+from tangentkit._data.names import errors_at, find_column, obvious_target, quoted
 from tangentkit._data.options import ReadOptions
-from tangentkit._data.spellings import find_spellings
+from tangentkit._data.target import find_spellings
 from tangentkit._data.values.table import type_columns
 
 
@@ -32,7 +33,7 @@ def labels_from_array(array: Array, name: str, options: ReadOptions) -> Labels:
 def labels_from_file(path: Path, rows: int, target: str | None, options: ReadOptions) -> Labels:
     """Read a file of labels, in which `target` may choose a column or an array."""
     options = replace(options, delimiter=None, header=None, skip_rows=None, sheet=None)
-    try:
+    with errors_at(f"In the labels file {path}:"):
         contents = read_file(path, options)
         if isinstance(contents, Cells) and _lost_first_label(contents, rows):
             contents = read_file(path, replace(options, header=False))
@@ -41,8 +42,6 @@ def labels_from_file(path: Path, rows: int, target: str | None, options: ReadOpt
             contents = _label_cells(get_array(contents, key or features))
             target = None if key else target
         values, notes, spellings = _from_cells(contents, "label", target, options)
-    except InputError as error:
-        raise InputError(f"In the labels file {path}: {error}") from None
     return Labels(values, (f"The labels are from {path.name}.", *notes), spellings)
 
 
@@ -64,7 +63,7 @@ def _label_cells(array: Array) -> Cells:
 def _from_cells(cells: Cells, name: str, target: str | None, options: ReadOptions) -> Labels:
     names, notes = cells.names, []
     if target is not None:
-        column = find_column(target, names, "--target", cells.has_header)
+        column = find_column(target, names, flags.TARGET, cells.has_header)
     elif _is_one_hot(cells.frame):
         positions = cells.frame.to_numpy().argmax(axis=1)
         classes = np.array(names, dtype=object)[positions] if cells.has_header else positions
@@ -74,11 +73,14 @@ def _from_cells(cells: Cells, name: str, target: str | None, options: ReadOption
         column = names[0]
     elif cells.has_header:
         column = obvious_target(names) or names[-1]
-        notes.append(f"The target is its column {quoted(column)}. Choose another with --target.")
+        notes.append(
+            f"The target is its column {quoted(column)}. Choose another with {flags.TARGET}."
+        )
     else:
         raise InputError(
             f"The labels have {len(names)} columns and are not one-hot, but each row needs one "
-            "label. Save one column, or give them as --labels and choose one with --target."
+            f"label. Save one column, or give them as {flags.LABELS} and choose one with "
+            f"{flags.TARGET}."
         )
     name = column if cells.has_header else name
     typed = type_columns(replace(cells, frame=cells.frame[[column]]), options)

@@ -1,14 +1,25 @@
-"""Naming columns, and finding the one that a user means."""
+"""Naming columns and places in messages, and finding the column that a user means."""
 
 import difflib
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+from tangentkit._base import flags
 from tangentkit._base.errors import InputError, listing
 from tangentkit._data.values.words import tidy
 
 _TARGET_NAMES = ("target", "label", "labels", "class", "y")
+
+
+@contextmanager
+def errors_at(place: str) -> Iterator[None]:
+    """Start the message of any `InputError` with the file or line that it is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place} {error}") from None
 
 
 def unnamed(position: int) -> str:
@@ -53,7 +64,7 @@ def find_column(wanted: str, names: Sequence[str], flag: str, has_header: bool) 
     if not has_header:
         raise InputError(
             f"{flag} {quoted(wanted)} is a name, but the columns have no names. Give {positions}. "
-            "If a text file's first row does hold the names, give --header."
+            f"If a text file's first row does hold the names, give {flags.HEADER}."
         )
     raise InputError(f"{flag} {quoted(wanted)} is not a column. {nearest(wanted, names)}")
 

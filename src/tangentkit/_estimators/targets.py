@@ -10,7 +10,8 @@ from sklearn.exceptions import DataConversionWarning
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing, warn
 from tangentkit._base.validation import as_targets
-from tangentkit._estimators.core.state import State, require
+from tangentkit._data.target import code_labels
+from tangentkit._estimators.state import State, require
 
 
 def read_numbers(y: Any, n_rows: int) -> Array:
@@ -45,12 +46,7 @@ def read_labels(y: Any, n_rows: int) -> Array:
 
 def find_classes(labels: Array) -> tuple[Array, Array]:
     """Return the sorted classes, and each label's place among them."""
-    codes, found = pd.factorize(labels.astype(object) if labels.dtype.kind in "SUT" else labels)
-    try:
-        order = np.argsort(found)
-    except TypeError:  # Labels of several types have no order of their own.
-        order = np.argsort([str(label) for label in found])
-    classes = np.asarray(found[order], dtype=labels.dtype)
+    classes, codes = code_labels(labels)
     if len(classes) < 2:
         raise InputError(
             f"y has only one class, {classes.tolist()[0]!r}, among the rows that have weight. "
@@ -61,7 +57,7 @@ def find_classes(labels: Array) -> tuple[Array, Array]:
             f"Unknown label type: continuous. y has {len(classes):,} different values, such as "
             f"{listing(classes[:3])}. To predict numbers, use NTKRegressor."
         )
-    return classes, np.argsort(order)[codes]
+    return classes, codes
 
 
 def classes_to_state(classes: Array) -> State:
@@ -96,9 +92,9 @@ def present_cells(y: Any, n_rows: int) -> Array:
         raise InputError(f"y has shape {cells.shape} but X has {n_rows} rows. Give a target each.")
     if cells.dtype.kind == "c":
         raise InputError("Complex data not supported: split y into real and imaginary parts.")
-    gaps = pd.isna(cells) | (np.ma.getmaskarray(y) if np.ma.is_masked(y) else False)
-    if gaps.any():
-        rows = np.unique(np.nonzero(gaps)[0])
+    missing = pd.isna(cells) | (np.ma.getmaskarray(y) if np.ma.is_masked(y) else False)
+    if missing.any():
+        rows = np.unique(np.nonzero(missing)[0])
         raise InputError(
             f"y is missing (NaN or None) in {len(rows):,} of {n_rows:,} rows: {listing(rows, 5)}. "
             "Drop those rows, or fill in their targets."

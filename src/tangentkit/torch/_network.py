@@ -150,11 +150,15 @@ class TorchNetwork(Network):
 
     @property
     def projection_error(self) -> float:
-        """A bound on the standard deviation of each K(x, z), over √(K(x, x) K(z, z)). 0 if exact."""
+        """A bound on the standard deviation of K(x, z), over √(K(x, x) K(z, z)). 0 if exact."""
         return sketch_error(self._projection) if self._projection else 0.0
 
     def ntk(self) -> TorchKernel:
         return TorchKernel(self)
+
+    def ntk_tensor(self, X: Any, Z: Any = None) -> Array:
+        """Return the kernel between every pair of outputs, with shape (len(X), len(Z), k, k)."""
+        return super().ntk_tensor(X, Z)
 
     def ntk_by_layer(self, X: Any, Z: Any = None) -> dict[str, Array]:
         """Return each layer's part of `ntk()(X, Z)`, by its name in `named_modules()`.
