@@ -3,9 +3,10 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from pytorch.zoo import ZOO, assert_close, by_backward_passes, by_row, case, mean_block
+from pytorch.zoo import ZOO, Net, assert_close, by_backward_passes, by_row, case, mean_block
 from torch import nn
 
+from tangentkit._kernels.empirical.factors import Outer
 from tangentkit.torch import wrap
 from tangentkit.torch._gradients import ModuleGradients
 
@@ -133,6 +134,26 @@ def test_wide_gradients_take_the_symmetric_product(monkeypatch):
     monkeypatch.setattr("tangentkit._kernels.empirical.factors._THREADED_WORK", 0)
     module, X = case("cnn")
     assert_close(wrap(module).ntk_tensor(X), by_backward_passes(module, X))
+
+
+def test_jacobians_that_are_multiplied_out_late(monkeypatch):
+    monkeypatch.setattr("tangentkit._kernels.empirical.accumulate._MIN_DEFERRED_BYTES", 0)
+    monkeypatch.setattr("tangentkit._kernels.empirical.budget._CPU_TILE_BYTES", 2**21)
+    monkeypatch.setattr("tangentkit._kernels.empirical.gradients._JACOBIAN_ENTRY_COST", 0)
+    widths, whole = [], Outer.whole
+    monkeypatch.setattr(Outer, "whole", lambda f: widths.append(f.gradients.shape[3]) or whole(f))
+
+    def run(m, x):
+        hidden = m.a(x).tanh().flatten(0, 1)
+        return torch.addmm(m.b.bias, hidden, m.b.weight).view(x.shape).sin().mean(1)[:, :2]
+
+    torch.manual_seed(0)
+    module = Net(run, a=nn.Linear(96, 96), b=nn.Linear(96, 96)).double()
+    X = torch.randn(16, 24, 96).double()
+    tensor = by_backward_passes(module, X)
+    assert_close(wrap(module).ntk_tensor(X), tensor)
+    assert_close(sum(wrap(module).ntk_by_layer(X).values()), mean_block(tensor))
+    assert max(widths) < 96
 
 
 def test_half_precision_and_an_output_dtype():

@@ -97,6 +97,15 @@ class ModuleGradients(Gradients):
             torch.zeros(0, dtype=self.dtype, device=calling.device),
         )
 
+    def deferrable(self) -> set[str]:
+        k = self.n_outputs
+        return {
+            name
+            for name in self.uses.keys() - self.factored
+            if len({use.looks_up for use in self.uses[name]}) == 1
+            and 2 * self._entries([name], k) <= k * self.sizes[name]
+        }
+
     def fixed_bytes(self) -> int:
         # One backward pass's own gradients, and a copy as they are summed or made dense.
         return 2 * self.parameter_bytes()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 
@@ -13,6 +14,11 @@ from tangentkit._base.progress import estimated_task
 from tangentkit._kernels.empirical.budget import allot
 from tangentkit._kernels.empirical.factors import Factors, Whole, empty
 from tangentkit._kernels.empirical.gradients import Gradients
+
+# Whole Jacobians that take less than this are quick enough to store.
+_MIN_DEFERRED_BYTES = 2**28
+# A deferred weight is multiplied out for at least this many of its outputs at once.
+_MIN_STRIP = 16
 
 
 class Accumulator:
@@ -26,7 +32,33 @@ class Accumulator:
         n, m = len(X), len(self._Z)
         gradients.choose_factors(n // 2 + 1 if Z is None else n * m // (n + m) + 1, every_pair)
         self._allotment = allot(gradients, budget, n)
+        self._deferred: set[str] = set()
+        if Z is None and n * self._allotment.row_bytes >= _MIN_DEFERRED_BYTES:
+            self._defer(budget)
         self._blocks = spans(n, self._allotment.spare_bytes // self._allotment.row_bytes)
+
+    def _defer(self, budget: float) -> None:
+        """If every row then fits, keep factors in place of far larger whole Jacobians.
+
+        Each is multiplied out once, in strips that stay in the cache.
+        """
+        gradients, n = self._gradients, len(self._X)
+        names = {name for name in gradients.deferrable() if self._strip(name) >= _MIN_STRIP}
+        gradients.factored |= names
+        with suppress(MemoryError):
+            allotment = allot(gradients, budget, n)
+            if (
+                len(allotment.output_groups) == 1
+                and n * allotment.row_bytes <= allotment.spare_bytes
+            ):
+                self._allotment, self._deferred = allotment, names
+        gradients.factored -= names - self._deferred
+
+    def _strip(self, name: str) -> int:
+        gradients = self._gradients
+        entries = len(self._X) * gradients.n_outputs * gradients.sizes[name]
+        pieces = 2 * entries * gradients.prototype.itemsize / max(self._allotment.tile_bytes, 1)
+        return int(gradients.uses[name][0].fan_out / pieces)
 
     def add_to(self, target_of: Callable[[str], Array]) -> None:
         """Add each parameter's products to its (n, k, m, k) target, or their trace if k is 1.
@@ -42,14 +74,22 @@ class Accumulator:
         with estimated_task("Kernel", total) as advance:
             for outputs, rows in jobs:
                 held = self._held(self._X[rows], outputs, advance)
-                if self._symmetric:
-                    self._add(target_of, held, held, (rows, outputs, rows, outputs))
+                for part in self._multiplied_out(held) if self._symmetric else ():
+                    self._add(target_of, part, part, (rows, outputs, rows, outputs))
+                    del part
                 for others, columns in self._passing(outputs, rows):
                     passing = self._gradients(self._Z[columns], others)
                     self._add(target_of, held, passing, (rows, outputs, columns, others))
                     del passing
                     advance(_length(columns))
                 del held
+
+    def _multiplied_out(self, held: Factors) -> Iterator[Factors]:
+        yield {name: factor for name, factor in held.items() if name not in self._deferred}
+        for name in sorted(self._deferred):
+            gradients = held[name].gradients
+            for strip in spans(gradients.shape[-1], max(self._strip(name), 1)):
+                yield {name: Whole(replace(held[name], gradients=gradients[..., strip]).whole())}
 
     def _passing(self, outputs: slice, rows: slice) -> Iterator[tuple[slice, slice]]:
         for others in self._allotment.output_groups if self._every_pair else [outputs]:

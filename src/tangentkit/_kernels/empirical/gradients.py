@@ -65,6 +65,10 @@ class Gradients(ABC):
         costs = self._costs(partners, self.n_outputs, every_pair)
         self.factored = {name for name, (whole, factored) in costs.items() if factored <= whole}
 
+    def deferrable(self) -> set[str]:
+        """Return weights that were chosen whole, but that may be had as much smaller factors."""
+        return set()
+
     def pass_work(self) -> float:
         """Return about how many multiply-adds one row's forward pass takes."""
         uses = [use for each in self.uses.values() for use in each if not use.looks_up]
