@@ -9,6 +9,7 @@ import datetime
 import inspect
 import json
 import pickle
+import warnings
 from pathlib import Path
 
 import joblib
@@ -77,9 +78,23 @@ def _module():
 
 
 def _used(model, X=ROWS, **options):
+    """Return an analysis that holds all that it can keep from one question to the next."""
     analysis = tk.analyze(model, X, **options)
-    answers("", analysis)
+    y, initial = _labels(analysis), "zero" if isinstance(model, tk.Kernel) else "model"
+    rate = analysis.max_learning_rate / 4
+    analysis.forecast(y, rate, [5], initial, exact=not analysis.matrix_free)
+    analysis.top_eigenvalues(2)
+    with warnings.catch_warnings(action="ignore"):
+        analysis.complexity(y, initial)
+        analysis.predict(y, -X[:2], initial=initial)
+        analysis.predict(y, -X[:2], rate, 5, initial)
     return analysis
+
+
+def _labels(analysis):
+    y = np.sin(MANY[:, 0]) if analysis.matrix_free else Y
+    n_outputs = 3 if "trainable" in repr(analysis) else 2 if "n_outputs=2" in repr(analysis) else 1
+    return np.c_[y, -y, y][:, :n_outputs]
 
 
 def _step(module, monitor):
@@ -156,7 +171,7 @@ def _analyses():
         *(a.forecast(Y, 0.1, [0, 5]), a.flow(Y, [0, 1.0]), a.complexity(Y), a.spectrum(Y)),
         *(a.predict(Y, -ROWS[:3]), a.top_eigenvalues(2), a.regime(Y, 64), a.theory(Y, 64)),
         *(tk.analyze(single, ROWS).laziness(Y, steps=3), single.flow(ROWS, Y, times=[0, 0.1])),
-        *(tk.definiteness(model, ROWS), tk.parallel_rows(ROWS), tk.lambda_min_curve(model, ROWS)),
+        *(tk.definiteness(model, ROWS, -ROWS[:2]), tk.parallel_rows(ROWS), tk.lambda_min_curve(ROWS)),
         tk.compare([model, tk.MLP()], ROWS, Y),
         *(regressor.predict_interval(named[:3], 0.8), regressor.members_, regressor.columns_),
     ]
@@ -192,9 +207,7 @@ def answers(name, value):
         run = value.train(X, np.ones_like(outputs), learning_rate=1e-3, steps=[2])
         return again(repr(value), outputs[:3], run.mse)
     if isinstance(value, tk.Analysis):
-        y = np.sin(MANY[:, 0]) if value.matrix_free else Y
-        y = np.c_[y, -y, y][:, : 3 if "trainable" in repr(value) else 1 + ("=2)" in repr(value))]
-        rate = value.max_learning_rate / 4
+        y, rate = _labels(value), value.max_learning_rate / 4
         return again(repr(value), value.lambda_max, value.forecast(y, rate, [5], "zero").mse)
     if isinstance(value, LinearOperator):
         return again(value.shape, value @ Y)
@@ -245,7 +258,7 @@ def _dump(value, path):
         (torch.save if path.suffix == ".pt" else joblib.dump)(value, path)
 
 
-def _exports():
+def exports():
     """Every public class and function, by its public name, pickled as itself."""
     return {
         f"{module.__name__}.{name}": value
@@ -258,7 +271,7 @@ def _exports():
 def add_missing():
     assert not hasattr(tk, "Samples"), "Run this with release 0.1.0."
     if not (path := FOLDER / "exports.pickle").exists():
-        path.write_bytes(pickle.dumps(_exports(), 4))
+        path.write_bytes(pickle.dumps(exports(), 4))
     for group in (_estimators, _models, _analyses, _pytorch):
         for name, value in group():
             if not (path := FOLDER / name).exists():
