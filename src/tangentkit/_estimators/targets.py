@@ -10,6 +10,7 @@ from sklearn.exceptions import DataConversionWarning
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing, warn
 from tangentkit._base.validation import as_targets
+from tangentkit._data.target import code_labels
 from tangentkit._estimators.state import State, require
 
 
@@ -45,12 +46,7 @@ def read_labels(y: Any, n_rows: int) -> Array:
 
 def find_classes(labels: Array) -> tuple[Array, Array]:
     """Return the sorted classes, and each label's place among them."""
-    codes, found = pd.factorize(labels.astype(object) if labels.dtype.kind in "SUT" else labels)
-    try:
-        order = np.argsort(found)
-    except TypeError:  # Labels of several types have no order of their own.
-        order = np.argsort([str(label) for label in found])
-    classes = np.asarray(found[order], dtype=labels.dtype)
+    classes, codes = code_labels(labels)
     if len(classes) < 2:
         raise InputError(
             f"y has only one class, {classes.tolist()[0]!r}, among the rows that have weight. "
@@ -61,7 +57,7 @@ def find_classes(labels: Array) -> tuple[Array, Array]:
             f"Unknown label type: continuous. y has {len(classes):,} different values, such as "
             f"{listing(classes[:3])}. To predict numbers, use NTKRegressor."
         )
-    return classes, np.argsort(order)[codes]
+    return classes, codes
 
 
 def classes_to_state(classes: Array) -> State:

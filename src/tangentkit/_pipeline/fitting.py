@@ -1,6 +1,7 @@
 """From a data set as read to a saved model."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np

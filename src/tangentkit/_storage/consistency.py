@@ -9,7 +9,7 @@ import numpy as np
 
 from tangentkit._base.arrays import Array
 from tangentkit._data.encoding import TableEncoder
-from tangentkit._data.encoding.categories import MOST_CATEGORIES, Categories
+from tangentkit._data.encoding.categories import MAX_CATEGORIES, Categories
 from tangentkit._data.schema import Schema
 from tangentkit._estimators.base import NTKEstimator
 from tangentkit._estimators.calibration import Calibration
@@ -48,7 +48,7 @@ def _check_encoder(encoder: TableEncoder) -> None:
         if isinstance(rule, Categories):
             require(column not in measured, "categories")
             slots = len(rule.labels) + bool(rule.rare)
-            require(len(rule.shares) == slots <= MOST_CATEGORIES, "categories")
+            require(len(rule.shares) == slots <= MAX_CATEGORIES, "categories")
 
 
 def _check_schema(schema: Schema, estimator: NTKEstimator, shape: tuple[int, ...]) -> None:

@@ -100,6 +100,10 @@ class TorchNetwork(Network):
     def ntk(self) -> TorchKernel:
         return TorchKernel(self)
 
+    def ntk_tensor(self, X: Any, Z: Any = None) -> Array:
+        """Return the kernel between every pair of outputs, with shape (len(X), len(Z), k, k)."""
+        return super().ntk_tensor(X, Z)
+
     def ntk_by_layer(self, X: Any, Z: Any = None) -> dict[str, Array]:
         """Return each layer's part of `ntk()(X, Z)`, by its name in `named_modules()`.
 

@@ -14,7 +14,7 @@ from tangentkit._data.encoding.table import Column
 from tangentkit._data.values.spelling import fold
 from tangentkit._data.values.words import BOOLEANS, MISSING_IN_TEXT, is_missing
 
-MOST_CATEGORIES = 256
+MAX_CATEGORIES = 256
 
 # Answers that people type in either case.
 _ANSWERS = frozenset(["", "m", "f", "y", "n", "t", "yes", "no"])
@@ -38,8 +38,8 @@ class Categories:
     @classmethod
     def fit(cls, totals: dict[str, float]) -> Categories:
         common = sorted(totals, key=lambda label: (label != "", -totals[label], label))
-        if len(common) > MOST_CATEGORIES:
-            common = [label for label in common[: MOST_CATEGORIES - 1] if totals[label] > 1]
+        if len(common) > MAX_CATEGORIES:
+            common = [label for label in common[: MAX_CATEGORIES - 1] if totals[label] > 1]
         labels, rare = sorted(common), sorted(totals.keys() - common)
         sizes = [totals[label] for label in labels]
         if rare:

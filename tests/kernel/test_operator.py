@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from harness import peak_bytes
-from kernels.references import KERNELS, gaussian
+from kernel.references import KERNELS, gaussian
 from scipy.sparse.linalg import eigsh
 from threadpoolctl import threadpool_limits
 

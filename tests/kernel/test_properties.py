@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from kernels.references import MODELS, error
+from kernel.references import MODELS, error
 
 import tangentkit as tk
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from kernels.references import KERNELS, MODELS, error, exact_pair, gaussian, naive_ntk
+from kernel.references import KERNELS, MODELS, error, exact_pair, gaussian, naive_ntk
 
 import tangentkit as tk
 

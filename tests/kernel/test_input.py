@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from kernels.references import KERNELS, MODELS, gaussian
+from kernel.references import KERNELS, MODELS, gaussian
 
 import tangentkit as tk
 

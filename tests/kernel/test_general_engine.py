@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from kernels.engines import each_library, general
-from kernels.references import MODELS, gaussian
+from kernel.engines import each_library, general
+from kernel.references import MODELS, gaussian
 from layers.stacks import STACKS, samples
 from numpy.testing import assert_allclose
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from kernels.conv_reference import naive_kernels
-from kernels.engines import LIBRARIES, general
+from kernel.conv_reference import naive_kernels
+from kernel.engines import LIBRARIES, general
 
 from tangentkit._kernels.analytic import AnalyticKernel
 from tangentkit._kernels.fused.conv.kernel import ConvKernel

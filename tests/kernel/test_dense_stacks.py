@@ -5,7 +5,7 @@ import pickle
 import mpmath as mp
 import numpy as np
 import pytest
-from kernels.engines import LIBRARIES, general
+from kernel.engines import LIBRARIES, general
 
 from tangentkit._base.errors import InputError
 from tangentkit._kernels.fused.choice import kernel_of

@@ -6,7 +6,7 @@ from functools import partial
 import numba
 import numpy as np
 import pytest
-from kernels.engines import LIBRARIES
+from kernel.engines import LIBRARIES
 from scipy.special import erf, expit, ndtr
 
 import tangentkit as tk

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from harness import peak_bytes
-from kernels.references import KERNELS, error, gaussian
+from kernel.references import KERNELS, error, gaussian
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from tangentkit._base import memory
