@@ -171,7 +171,11 @@ def _analyses():
         *(a.forecast(Y, 0.1, [0, 5]), a.flow(Y, [0, 1.0]), a.complexity(Y), a.spectrum(Y)),
         *(a.predict(Y, -ROWS[:3]), a.top_eigenvalues(2), a.regime(Y, 64), a.theory(Y, 64)),
         *(tk.analyze(single, ROWS).laziness(Y, steps=3), single.flow(ROWS, Y, times=[0, 0.1])),
-        *(tk.definiteness(model, ROWS, -ROWS[:2]), tk.parallel_rows(ROWS), tk.lambda_min_curve(ROWS)),
+        *(
+            tk.definiteness(model, ROWS, -ROWS[:2]),
+            tk.parallel_rows(ROWS),
+            tk.lambda_min_curve(ROWS),
+        ),
         tk.compare([model, tk.MLP()], ROWS, Y),
         *(regressor.predict_interval(named[:3], 0.8), regressor.members_, regressor.columns_),
     ]

@@ -21,6 +21,7 @@ from tangentkit._analysis.spectrum import Spectrum, TopEigenvalues, label_spectr
 from tangentkit._analysis.theory.theorems import Theory, evaluate_theory
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, warn_if_unstable
+from tangentkit._base.pickling import Picklable, State
 from tangentkit._base.samples import Samples
 from tangentkit._base.validation import as_count, as_flag, as_positive, as_steps, as_times
 
@@ -46,7 +47,7 @@ def analyze(model: Model, X: ArrayLike | Samples, *, max_bytes: float | None = N
     return Analysis(model, X, max_bytes=max_bytes)
 
 
-class Analysis:
+class Analysis(Picklable):
     """The result of `analyze`.
 
     In each method `y` has shape (n,) or (n, k), and `initial` says what the untrained output u(0)
@@ -64,6 +65,19 @@ class Analysis:
     def __repr__(self) -> str:
         way = ", matrix-free" if self.matrix_free else ""
         return f"Analysis({self._problem.model!r}, {self._problem.n:,} rows{way})"
+
+    def _pack(self, attributes: State) -> State:
+        problem = self._problem
+        given = {"model": problem.model, "X": problem.X, "max_bytes": problem.max_bytes}
+        found = {"columns": problem._columns, "matrix_free": self.matrix_free}
+        return attributes | {"_problem": given | found}
+
+    def _unpack(self, state: State) -> None:
+        kept = state["_problem"]
+        given = kept["model"], kept["X"], kept["max_bytes"]
+        problem = Problem(*given, allow_matrix_free=kept["matrix_free"])
+        problem._columns = kept["columns"]
+        super()._unpack(state | {"_problem": problem})
 
     @property
     def matrix_free(self) -> bool:

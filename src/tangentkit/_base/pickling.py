@@ -48,7 +48,9 @@ class Picklable:
 
     def _pack(self, attributes: State) -> State:
         kind = type(self)
-        cached = {key for key in attributes if isinstance(getattr(kind, key, None), cached_property)}
+        cached = {
+            key for key in attributes if isinstance(getattr(kind, key, None), cached_property)
+        }
         return without(attributes, *cached)
 
     def _unpack(self, state: State) -> None:

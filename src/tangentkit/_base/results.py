@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tangentkit._base.arrays import Array
+from tangentkit._base.pickling import Picklable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class Result:
+class Result(Picklable):
     """A base for frozen dataclasses, whose repr abbreviates arrays."""
 
     def __repr__(self) -> str:

@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing
+from tangentkit._base.pickling import Picklable
 from tangentkit._base.validation import as_real_array, as_samples, require_sample_shape
 
 
-class Samples:
+class Samples(Picklable):
     """Samples made of several arrays that share their first axis. It goes wherever X does.
 
     Indexing it takes the same rows of each array. A model that has no use for one of the arrays

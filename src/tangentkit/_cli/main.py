@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from tangentkit import __version__
 from tangentkit._base.errors import InputError, TangentkitWarning
 from tangentkit._base.progress import shown_by
+from tangentkit._base.version import __version__
 from tangentkit._cli.compare import compare
 from tangentkit._cli.fit import fit
 from tangentkit._cli.predict import predict

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from tangentkit._analysis.problem import Model
+from tangentkit._base.pickling import Picklable
 from tangentkit._base.results import Result, axes_or_new
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class Standing(Result):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Picklable):
     """Models ranked by their leave-one-out score. Its repr is a table.
 
     Attributes

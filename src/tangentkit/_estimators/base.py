@@ -1,6 +1,7 @@
 """What the regressor and the classifier share."""
 
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from tangentkit._analysis.cost import is_costly
 from tangentkit._base.arrays import Array
 from tangentkit._base.blas import limit_jobs
 from tangentkit._base.errors import InputError
+from tangentkit._base.pickling import Picklable, without
 from tangentkit._base.samples import Samples, require_alike
 from tangentkit._base.weights import as_weights, row_counts
 from tangentkit._data.schema import Schema
@@ -41,6 +43,12 @@ from tangentkit._solvers.solver import Outcome, Solver
 from tangentkit._solvers.stream import Stream
 
 _NESTED = "model__"
+# The private attributes that `_fit_from_state` sets, in either estimator.
+_FIT_ATTRIBUTES = (
+    *("_preprocessor", "_blend", "_scored_every_row", "_familiar", "_familiar_score"),
+    *("_loo_codes", "_calibration", "_duplicate_calibration"),
+    *("_units", "_errors", "_counts", "_duplicate_errors", "_duplicate_counts"),
+)
 # A class's score is near 0 or 1. One this large could overflow as a logit.
 MAX_SCORE = 1e200
 
@@ -59,7 +67,7 @@ class HeldOut:
     copies: Copies | None
 
 
-class NTKEstimator(BaseEstimator):  # type: ignore[misc]
+class NTKEstimator(Picklable, BaseEstimator):  # type: ignore[misc]
     """Kernel ridge on columns of targets. A subclass turns y into columns, and scores back."""
 
     _task: ClassVar[Literal["classification", "regression"]]
@@ -218,11 +226,32 @@ class NTKEstimator(BaseEstimator):  # type: ignore[misc]
             )
         return scores, duplicates
 
+    def _pack(self, attributes: State) -> State:
+        """The fit goes as in a saved model. Parameters and public results go as they are."""
+        if "_blend" not in attributes:
+            return attributes
+        numbered = copy(self)
+        if hasattr(self, "classes_"):  # A pickle can hold labels that a saved model cannot.
+            numbered.classes_ = np.arange(len(self.classes_))
+        fit = {
+            "_saved_fit": numbered._fit_to_state(),
+            "_schema": self._schema and asdict(self._schema),
+        }
+        return without(attributes, *_FIT_ATTRIBUTES) | fit
+
+    def _unpack(self, state: State) -> None:
+        if "_saved_fit" in state:
+            self._fit_from_state(state["_saved_fit"])
+            state = state | {"_schema": state["_schema"] and Schema.from_json(state["_schema"])}
+        super()._unpack(without(state, "_saved_fit"))
+
     def _to_state(self) -> State:
         check_is_fitted(self)
+        return {"parameters": Settings.of(self).to_state(), **self._fit_to_state()}
+
+    def _fit_to_state(self) -> State:
         names = getattr(self, "feature_names_in_", None)
         state = {
-            "parameters": Settings.of(self).to_state(),
             "preprocessor": self._preprocessor.to_state(),
             "blend": self._blend.to_state(),
             "solver": self.solver_,
@@ -245,34 +274,37 @@ class NTKEstimator(BaseEstimator):  # type: ignore[misc]
         try:
             self = cls(**parameters_from_state(state["parameters"]))
             Settings.of(self)
-            n_features, names = state["n_features"], state["feature_names"]
-            require(isinstance(n_features, int) and n_features > 0, "n_features")
-            if names is not None:
-                are_text = isinstance(names, list) and all(isinstance(n, str) for n in names)
-                require(are_text and len(names) == n_features, "feature_names")
-            preprocessor = preprocessor_from_state(state["preprocessor"])
-            blend = Blend.from_state(state["blend"])
-            outcome = Outcome(str(state["solver"]), state.get("residual"), state.get("iterations"))
-            require(isinstance(outcome.residual, float | None), "residual")
-            require(isinstance(outcome.iterations, int | None), "iterations")
-            self._adopt(preprocessor, blend, outcome, n_features, names)
-            self.loo_score_ = float(state["loo_score"])
-            self._duplicates = None
-            if "familiar" in state:
-                self._duplicates = shaped_entry(state, "familiar", len(blend.X)).astype(bool)
-                self._duplicate_score = float(state["familiar_score"])
-            self._outputs_from_state(state["outputs"], len(blend.members[0].intercept))
-            self.held_out_rows_ = np.arange(len(self.loo_predictions_))
-            self._scored_every_row = "held_out_rows" not in state
-            if not self._scored_every_row:
-                size = len(self.held_out_rows_)
-                self.held_out_rows_ = shaped_entry(state, "held_out_rows", size, at_least=0)
+            self._fit_from_state(state)
         except InputError:
             raise
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             message = f"The saved model is damaged ({error!r:.200}). Fit it again."
             raise InputError(message) from error
         return self
+
+    def _fit_from_state(self, state: State) -> None:
+        n_features, names = state["n_features"], state["feature_names"]
+        require(isinstance(n_features, int) and n_features > 0, "n_features")
+        if names is not None:
+            are_text = isinstance(names, list) and all(isinstance(n, str) for n in names)
+            require(are_text and len(names) == n_features, "feature_names")
+        preprocessor = preprocessor_from_state(state["preprocessor"])
+        blend = Blend.from_state(state["blend"])
+        outcome = Outcome(str(state["solver"]), state.get("residual"), state.get("iterations"))
+        require(isinstance(outcome.residual, float | None), "residual")
+        require(isinstance(outcome.iterations, int | None), "iterations")
+        self._adopt(preprocessor, blend, outcome, n_features, names)
+        self.loo_score_ = float(state["loo_score"])
+        self._duplicates = None
+        if "familiar" in state:
+            self._duplicates = shaped_entry(state, "familiar", len(blend.X)).astype(bool)
+            self._duplicate_score = float(state["familiar_score"])
+        self._outputs_from_state(state["outputs"], len(blend.members[0].intercept))
+        self.held_out_rows_ = np.arange(len(self.loo_predictions_))
+        self._scored_every_row = "held_out_rows" not in state
+        if not self._scored_every_row:
+            size = len(self.held_out_rows_)
+            self.held_out_rows_ = shaped_entry(state, "held_out_rows", size, at_least=0)
 
     def _outputs_to_state(self) -> State:
         raise NotImplementedError

@@ -7,11 +7,12 @@ from sklearn.gaussian_process import kernels
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
+from tangentkit._base.pickling import Picklable
 from tangentkit._base.validation import shown
 from tangentkit._kernels.kernel import Kernel
 
 
-class GaussianProcessKernel(kernels.Kernel):  # type: ignore[misc]
+class GaussianProcessKernel(Picklable, kernels.Kernel):  # type: ignore[misc]
     """A kernel for `GaussianProcessRegressor` and `GaussianProcessClassifier`.
 
     It has no hyperparameters of its own. Multiply it by a `ConstantKernel` to fit its scale, and

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import Any
 
+from tangentkit._base.pickling import reduction
 from tangentkit._base.validation import as_choice, shown
 from tangentkit._kernels.backend import Backend
 from tangentkit._solvers.auto import Auto
@@ -12,7 +13,7 @@ from tangentkit._solvers.nystrom import Nystrom
 from tangentkit._solvers.rows import Rows
 from tangentkit._solvers.solver import Solution, Solver
 
-__all__ = ["ConjugateGradients", "Exact", "Nystrom", "Solver", "as_solver", "unpickle_solver"]
+__all__ = ["ConjugateGradients", "Exact", "Nystrom", "Solver", "as_solver", "reduce_optional"]
 
 _NAMED = {kind._method: kind for kind in (Auto, Exact, ConjugateGradients, Nystrom)}
 
@@ -40,7 +41,7 @@ class _Uninstalled(Solver):
         return f"{self._origin[1]}(<not installed>)"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return unpickle_solver, self._origin
+        return reduce_optional(*self._origin)
 
     def _backend(self) -> Backend:
         return self._installed()._backend()
@@ -56,8 +57,13 @@ class _Uninstalled(Solver):
         return unpickle_solver(*self._origin)
 
 
+def reduce_optional(module: str, name: str, state: dict[str, Any]) -> tuple[Any, ...]:
+    """Pickle a solver so that it loads even where its extra is not installed."""
+    public = module.partition("._")[0] if module.startswith("tangentkit.") else module
+    return reduction("optional-solver", public, name, state)
+
+
 def unpickle_solver(module: str, name: str, state: dict[str, Any]) -> Solver:
-    """Pickles name this function, so it must stay here."""
     try:
         kind = getattr(import_module(module), name)
     except ModuleNotFoundError:

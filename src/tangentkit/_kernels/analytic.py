@@ -15,6 +15,7 @@ from tangentkit._base.arrays import Array, spans
 from tangentkit._base.blas import allowed_threads
 from tangentkit._base.memory import require_memory
 from tangentkit._base.namespace import AnyArray, namespace, nonzero_or_one, safe_sqrt
+from tangentkit._base.pickling import reduction
 from tangentkit._kernels.blocks import TILE_SIZE, Prepared, Tiling
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._layers import stack
@@ -99,6 +100,10 @@ class AnalyticKernel(Kernel):
 
     def __repr__(self) -> str:
         return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The release that loads it chooses the fast path."""
+        return reduction("analytic-kernel", self.layers, self.tangent, self.name)
 
     def _samples(self, X: ArrayLike, name: str) -> Array:
         samples = super()._samples(X, name)

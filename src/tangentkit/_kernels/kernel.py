@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.memory import free_bytes
+from tangentkit._base.pickling import Picklable
 from tangentkit._base.samples import AnySamples, require_alike
 from tangentkit._base.validation import (
     as_float_dtype,
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
 
 
-class Kernel(BlockSource):
+class Kernel(Picklable, BlockSource):
     """A positive semi-definite kernel. Get one from `model.ntk()` or `model.nngp()`.
 
     Kernels hold no mutable state, so one may be called from several threads at once.

@@ -12,6 +12,7 @@ from tangentkit._base.arrays import Array, column_units, longest_span
 from tangentkit._base.blas import allowed_threads
 from tangentkit._base.errors import MaxBytesError
 from tangentkit._base.memory import format_bytes
+from tangentkit._base.pickling import Picklable, State
 from tangentkit._base.progress import estimated_task
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.threads import thread_pool
@@ -136,7 +137,7 @@ class TiledOperator(LinearOperator):  # type: ignore[misc]
         raise NotImplementedError
 
 
-class KernelOperator(TiledOperator):
+class KernelOperator(Picklable, TiledOperator):
     """Keeps as many tiles as the budget allows, and recomputes the rest in each product.
 
     Tiles and their products are in `dtype`, and are summed in float64. The budget has room for
@@ -166,10 +167,18 @@ class KernelOperator(TiledOperator):
 
         if not (store is None or isinstance(store, TileStore)):
             store = TileStore(store, kernel, X, Z, dtype)
+        self._arguments = {"kernel": kernel, "X": X, "Z": Z, "max_bytes": max_bytes}
+        self._arguments |= {"dtype": dtype, "store": None if store is None else store._root}
         self._tiles = Tiles(kernel, X, Z, dtype, size, keep_rows, store)
         self._slots: list[Array] | None = None
         self._kept: dict[Position, Array] = {}
         super().__init__(dtype, (n, m))
+
+    def _pack(self, attributes: State) -> State:
+        return self._arguments
+
+    def _unpack(self, state: State) -> None:
+        KernelOperator.__init__(self, **state)
 
     def toarray(self) -> Array:
         """Return the whole matrix. Only the work of filling it counts against the budget."""

@@ -11,12 +11,12 @@ from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
-import tangentkit
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, StoreError, StoreWarning, warn
 from tangentkit._base.files import atomic_writer, require_writable
 from tangentkit._base.memory import format_bytes
 from tangentkit._base.samples import AnySamples
+from tangentkit._base.version import __version__
 from tangentkit._kernels.blocks import BlockSource
 from tangentkit._kernels.fingerprint import fingerprint
 
@@ -60,7 +60,7 @@ class TileStore:
         self._root, self._dtype, self._symmetric = as_folder(folder), np.dtype(dtype), Z is None
         require_writable(self._root, "store")
         self.fingerprint = fingerprint(
-            _FORMAT, tangentkit.__version__, kernel._identity(), X, Z, self._dtype.str
+            _FORMAT, __version__, kernel._identity(), X, Z, self._dtype.str
         )
         self._folder = self._root / f"kernel-{self.fingerprint}"
         related = set() if related is None else related

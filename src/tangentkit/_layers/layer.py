@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from tangentkit._base.errors import InputError
 from tangentkit._base.namespace import AnyArray
+from tangentkit._base.pickling import Picklable
 from tangentkit._layers.state import KernelState
 from tangentkit._layers.tape import Linearized, Tape
 from tangentkit._layers.weights import WeightSpec
@@ -50,7 +51,7 @@ class Spec:
             )
 
 
-class Frozen:
+class Frozen(Picklable):
     def _store(self, **checked: object) -> None:
         """Replace fields of the frozen instance with their checked, plain Python values."""
         for name, value in checked.items():

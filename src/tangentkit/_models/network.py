@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
+from tangentkit._base.pickling import Picklable
 from tangentkit._base.samples import read_samples
 from tangentkit._base.validation import (
     as_columns,
@@ -23,7 +24,7 @@ from tangentkit._training.runs import FlowRun, TrainingRun
 from tangentkit._training.trainer import Trainable
 
 
-class Network(Trainable):
+class Network(Picklable, Trainable):
     """One network with actual weights, which never change. Get one from `model.build(...)`.
 
     Attributes

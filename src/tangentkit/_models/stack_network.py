@@ -15,6 +15,7 @@ from tangentkit._base.arrays import Array, all_finite, spans
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import require_memory
 from tangentkit._base.namespace import norm
+from tangentkit._base.pickling import State
 from tangentkit._kernels.empirical.factors import Factors, Outer
 from tangentkit._kernels.empirical.gradients import Gradients, LinearUse, Pullback, Result
 from tangentkit._kernels.tiles import overflow
@@ -68,6 +69,14 @@ class StackNetwork(Network):
             f"Network({self.architecture!r}, input_shape={self.input_shape}, width={self.width}, "
             f"n_outputs={self.n_outputs})"
         )
+
+    def _pack(self, attributes: State) -> State:
+        copies = [[vars(each) for each in weights] for weights in self._copies]
+        return super()._pack(attributes) | {"_copies": copies}
+
+    def _unpack(self, state: State) -> None:
+        copies = tuple(tuple(Weights(**each) for each in weights) for weights in state["_copies"])
+        super()._unpack(state | {"_copies": copies})
 
     @cached_property
     def _layers(self) -> Stack:

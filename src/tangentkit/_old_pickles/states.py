@@ -86,6 +86,15 @@ def _network(old: State) -> State:
     return without(old, "_chains", "_plan", "_sizes") | {"_copies": copies}
 
 
+def _wrapped(old: State) -> State:
+    found_out = "_callings", "_taps", "_verified_methods", "_device", "_dtype", "_epsilon"
+    return without(old, *found_out)
+
+
+def _monitor(old: State) -> State:
+    return without(old, "_gauge") | {"_rows": vars(old["_rows"]), "_first": old["_gauge"]._first}
+
+
 def _operator(old: State) -> State:
     tiles = old["_tiles"]
     kernel, X, Z = tiles._kernel, tiles._left._X, None if tiles.symmetric else tiles._right._X
@@ -137,7 +146,7 @@ def _estimator(old: State) -> State:
         fit["held_out_rows"] = old["held_out_rows_"]
     if schema is not None:
         schema = vars(schema) | {"types": {key: vars(each) for key, each in schema.types.items()}}
-    return without(old, *_FIT_ATTRIBUTES) | {"_fit": fit, "_schema": schema}
+    return without(old, *_FIT_ATTRIBUTES) | {"_saved_fit": fit, "_schema": schema}
 
 
 _FIT_ATTRIBUTES = (
@@ -165,6 +174,8 @@ _CONVERTERS: dict[str, Callable[[State], State]] = {
     "Analysis": _analysis,
     "ExportedLayer": _exported_layer,
     "KernelOperator": _operator,
+    "Monitor": _monitor,
     "NTKEstimator": _estimator,
     "StackNetwork": _network,
+    "TorchNetwork": _wrapped,
 }

@@ -6,9 +6,9 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tangentkit import __version__
 from tangentkit._base import strict_json
 from tangentkit._base.files import Output, write_text
+from tangentkit._base.version import __version__
 
 
 def render(template: str, **values: Any) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tangentkit._base.arrays import Array
+from tangentkit._base.pickling import Picklable
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.validation import shown
 from tangentkit._kernels.backend import Backend
@@ -83,7 +84,7 @@ class Solution:
     scored: Array
 
 
-class Solver:
+class Solver(Picklable):
     """A way to solve. `_method` is its name in `solver=` and in saved models."""
 
     _method: ClassVar[str]

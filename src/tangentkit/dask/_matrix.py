@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-import tangentkit
 from tangentkit._base.arrays import Array, column_units
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import format_bytes
 from tangentkit._base.progress import estimated_task, task
 from tangentkit._base.samples import AnySamples, map_arrays
+from tangentkit._base.version import __version__
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._kernels.operator import TiledOperator
 from tangentkit._kernels.store import TileStore
@@ -228,8 +228,8 @@ class SpreadMatrix(TiledOperator):
 
 
 def _require_same_version(worker: str, capacity: Capacity) -> None:
-    if capacity.version != tangentkit.__version__:
+    if capacity.version != __version__:
         raise ClusterError(
             f"Worker {worker} has tangentkit {capacity.version}, but this process has "
-            f"{tangentkit.__version__}. Install the same version on both."
+            f"{__version__}. Install the same version on both."
         )

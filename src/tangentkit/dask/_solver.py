@@ -16,7 +16,7 @@ from tangentkit._base.arrays import Array
 from tangentkit._base.memory import require_memory
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.validation import as_choice, as_count, as_float_dtype, as_positive, shown
-from tangentkit._estimators.solvers import as_solver, unpickle_solver
+from tangentkit._estimators.solvers import as_solver, reduce_optional
 from tangentkit._kernels.backend import Backend
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._kernels.store import Folder, TileStore, as_folder
@@ -84,7 +84,7 @@ class Distributed(Solver):
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = {**vars(self), "client": vars(self)["_address"]}
-        return unpickle_solver, (type(self).__module__, type(self).__name__, state)
+        return reduce_optional(type(self).__module__, type(self).__name__, state)
 
     def gram(
         self, kernel: Kernel, X: ArrayLike, Z: ArrayLike | None = None, dtype: DTypeLike = "float64"

@@ -12,12 +12,12 @@ import numpy as np
 import psutil
 from distributed import get_worker
 
-import tangentkit
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.errors import collected_warnings
 from tangentkit._base.memory import free_bytes
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.threads import thread_pool
+from tangentkit._base.version import __version__
 from tangentkit._kernels.fused.products import multiply_both_sides
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._kernels.store import TileStore
@@ -71,7 +71,7 @@ def capacity() -> Capacity:
     worker = get_worker()
     limit = worker.memory_manager.memory_limit
     free = max(limit - psutil.Process().memory_info().rss, 0) if limit else None
-    return Capacity(tangentkit.__version__, worker.ip, worker.state.nthreads, free, free_bytes())
+    return Capacity(__version__, worker.ip, worker.state.nthreads, free, free_bytes())
 
 
 @dataclass(eq=False)

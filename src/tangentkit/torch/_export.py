@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
+from tangentkit._base.pickling import Picklable, State
 from tangentkit._base.validation import shown
 from tangentkit._layers import combinators, dense, stack
 from tangentkit._layers.inputs import input_spec
@@ -39,7 +40,7 @@ def export(network: Network) -> nn.Module:
     return ExportedNetwork(network)
 
 
-class ExportedNetwork(nn.Module):
+class ExportedNetwork(Picklable, nn.Module):
     """The sum of its `copies`: one, or two under `zero_output`."""
 
     def __init__(self, network: StackNetwork) -> None:
@@ -72,7 +73,7 @@ def _modules(layers: stack.Stack, spec: Spec, weights: Iterator[Weights]) -> nn.
     return modules
 
 
-class ExportedLayer(nn.Module):
+class ExportedLayer(Picklable, nn.Module):
     """Runs a layer's own forward pass on tensors."""
 
     def __init__(self, layer: Layer, affines: Iterable[nn.Module] = ()) -> None:
@@ -103,7 +104,7 @@ def _left_to_autograd(vector: Tensor) -> NoReturn:
     raise NotImplementedError("PyTorch differentiates an exported network.")
 
 
-class Affine(nn.Module):
+class Affine(Picklable, nn.Module):
     """x ↦ weight_scale · linear(x) + bias_scale · bias. The scales set how fast each trains."""
 
     def __init__(self, layer: Weights, window: Window | None) -> None:
@@ -122,6 +123,13 @@ class Affine(nn.Module):
         self.bias = None
         if layer.bias_scale:
             self.bias = nn.Parameter(torch.tensor(layer.bias), layer.trainable)
+
+    def _pack(self, attributes: State) -> State:
+        window = attributes["window"]
+        return attributes | {"window": window and (window.size, window.stride, window.padding)}
+
+    def _unpack(self, state: State) -> None:
+        super()._unpack(state | {"window": state["window"] and Window(*state["window"])})
 
     def forward(self, x: Tensor) -> Tensor:
         if self.window:
@@ -166,7 +174,7 @@ class _NumpyFunction(torch.autograd.Function):
 _through_numpy: Callable[..., Tensor] = _NumpyFunction.apply
 
 
-class Residual(nn.Module):
+class Residual(Picklable, nn.Module):
     def __init__(self, branch: nn.Module) -> None:
         super().__init__()
         self.branch = branch

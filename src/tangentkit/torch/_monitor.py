@@ -11,9 +11,10 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from tangentkit._analysis.laziness.check import DriftMeter, baseline_mse, train_and_measure
 from tangentkit._analysis.laziness.result import Laziness
-from tangentkit._analysis.laziness.rows import labelled_rows
+from tangentkit._analysis.laziness.rows import Rows, labelled_rows
 from tangentkit._analysis.problem import Problem
 from tangentkit._base.errors import DivergenceWarning, InputError, warn
+from tangentkit._base.pickling import Picklable, State, without
 from tangentkit._base.validation import as_count, as_flag
 from tangentkit._training.descent import BLOW_UP
 from tangentkit.torch._calling import NotFiniteError
@@ -54,7 +55,7 @@ def check_laziness(
     return train_and_measure(problem, rows.required_targets(), learning_rate, steps, zeroed)[0]
 
 
-class Monitor:
+class Monitor(Picklable):
     """Takes the laziness check's measures in your own training loop, and leaves it undisturbed.
 
     Make it before training, call `record` after each optimiser step, and ask for the `result`.
@@ -112,6 +113,19 @@ class Monitor:
 
     def __repr__(self) -> str:
         return f"Monitor({len(self._rows.X):,} rows, last measured at step {self._steps[-1]:,})"
+
+    def _pack(self, attributes: State) -> State:
+        kept = without(attributes, "_meter", "_device", "_dtype")
+        return kept | {"_rows": vars(attributes["_rows"]), "_first": attributes["_meter"]._first}
+
+    def _unpack(self, state: State) -> None:
+        # The user's module may hold this monitor, and then it is still empty.
+        super()._unpack(without(state, "_first"))
+        self._device, self._dtype = self._checked._device, self._checked._dtype
+        self._rows = rows = Rows(**state["_rows"])
+        with differentiating(self._device):
+            self._checked._samples(rows.X, "X")  # The snapshots inherit this check.
+            self._meter = DriftMeter(state["_first"], rows.X, rows.targets)
 
     # It may be called from a compiled training step.
     @torch.compiler.disable  # type: ignore[untyped-decorator]

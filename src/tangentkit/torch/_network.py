@@ -16,6 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.errors import InputError, listing
 from tangentkit._base.memory import free_bytes
+from tangentkit._base.pickling import State, without
 from tangentkit._base.validation import as_positive
 from tangentkit._kernels.empirical.gradients import Gradients, Pullback, Result
 from tangentkit._models.network import Network
@@ -77,9 +78,6 @@ class TorchNetwork(Network):
     that it was last given. An output with several axes is flattened.
     """
 
-    # A network pickled without this has not been checked for operators that need the compiler.
-    _eager = False
-
     def __init__(self, module: nn.Module, max_bytes: float | None = None) -> None:
         self._module, self._max_bytes, self._eager = module, max_bytes, True
         self._callings: dict[tuple[Any, ...], Calling] = {}
@@ -96,6 +94,14 @@ class TorchNetwork(Network):
             f"Network({type(self._module).__name__}, trainable_parameters={size:,}, "
             f"dtype={self._dtype}, device={self._device})"
         )
+
+    def _pack(self, attributes: State) -> State:
+        """What was found out about the module is found again, wherever it is loaded."""
+        return without(attributes, "_callings", "_taps", "_eager", "_device", "_dtype", "_epsilon")
+
+    def _unpack(self, state: State) -> None:
+        TorchNetwork.__init__(self, state["_module"], state["_max_bytes"])
+        super()._unpack(state)
 
     def ntk(self) -> TorchKernel:
         return TorchKernel(self)

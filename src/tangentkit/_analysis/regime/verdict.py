@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from tangentkit._analysis.laziness.result import Laziness
 from tangentkit._analysis.problem import Problem
-from tangentkit._analysis.regime.probes import Schedule, facts_of, read_probes
+from tangentkit._analysis.regime.probes import Facts, Reading, Schedule, facts_of, read_probes
 from tangentkit._analysis.regime.rule import (
     Drivers,
     Numbers,
@@ -24,6 +24,7 @@ from tangentkit._analysis.regime.rule import (
 from tangentkit._analysis.theory.bounds import theorem_width
 from tangentkit._base.arrays import Array, root_mean_square
 from tangentkit._base.errors import InputError
+from tangentkit._base.pickling import State
 from tangentkit._base.progress import task
 from tangentkit._base.results import Result, axes_or_new
 from tangentkit._base.samples import arrays_of
@@ -83,6 +84,18 @@ class Regime(Result):
     steps: int | None
     laziness: Laziness | None = field(default=None, repr=False)
     _rule: Rule | None = field(repr=False)
+
+    def _pack(self, attributes: State) -> State:
+        if (rule := attributes["_rule"]) is not None:
+            parts = {name: vars(getattr(rule, name)) for name in ("facts", "labels", "initial")}
+            rule = vars(rule) | parts
+        return attributes | {"_rule": rule}
+
+    def _unpack(self, state: State) -> None:
+        if (rule := state["_rule"]) is not None:
+            labels, initial = Reading(**rule["labels"]), Reading(**rule["initial"])
+            rule = Rule(Facts(**rule["facts"]), labels, initial, rule["label_size"])
+        super()._unpack(state | {"_rule": rule})
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the verdict against κ and the width, and mark this network, or else `laziness`."""

@@ -11,6 +11,7 @@ import numpy as np
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import require_memory
+from tangentkit._base.pickling import Picklable
 from tangentkit._base.weights import as_weights, row_counts
 from tangentkit._data.encoding.artefacts import NO_LIMIT
 from tangentkit._data.encoding.categories import Categories
@@ -34,7 +35,7 @@ _FURTHEST = 1e60
 
 
 @dataclass(frozen=True)
-class ColumnReading:
+class ColumnReading(Picklable):
     """How a column was read. `kind` is number, category, yes/no, date, duration or dropped."""
 
     name: str

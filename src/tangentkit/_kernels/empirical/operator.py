@@ -12,6 +12,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.namespace import AnyArray, like, namespace, norm, to_numpy
+from tangentkit._base.pickling import Picklable, State
 from tangentkit._base.progress import estimated_task
 from tangentkit._base.validation import as_real_array
 from tangentkit._kernels.empirical.budget import Allotment, allot
@@ -22,7 +23,7 @@ from tangentkit._kernels.empirical.gradients import Differentiable, Gradients
 _TANGENTS = 3
 
 
-class GradientOperator(LinearOperator):  # type: ignore[misc]
+class GradientOperator(Picklable, LinearOperator):  # type: ignore[misc]
     """The mean kernel. Each product takes time in proportion to len(X) + len(Z)."""
 
     def __init__(self, network: Differentiable, X: Array, Z: Array, budget: float) -> None:
@@ -30,6 +31,12 @@ class GradientOperator(LinearOperator):  # type: ignore[misc]
         super().__init__(np.dtype(np.float64), (len(X), len(Z)))
         if all(self.shape):  # Refuse a budget that is too small now, not in the first product.
             network._with_gradients(X, lambda gradients: _allot(gradients, budget))
+
+    def _pack(self, attributes: State) -> State:
+        return {name: attributes[f"_{name}"] for name in ("network", "X", "Z", "budget")}
+
+    def _unpack(self, state: State) -> None:
+        GradientOperator.__init__(self, **state)
 
     def _adjoint(self) -> GradientOperator:
         return GradientOperator(self._network, self._Z, self._X, self._budget)
