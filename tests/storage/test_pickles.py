@@ -6,6 +6,7 @@ import json
 import os
 import pickle
 import pickletools
+import re
 import subprocess
 import sys
 import threading
@@ -13,8 +14,10 @@ from pkgutil import resolve_name
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
+from matplotlib.figure import Figure
 from sklearn.base import clone
 from sklearn.utils.fixes import parse_version
 from storage.kept_pickles import FOLDER, ROWS, Y, answers, exports, load
@@ -37,6 +40,8 @@ def assert_same(found, expected, place=""):
             assert_same(*pair, f"{place}[{index}]")
     elif isinstance(expected, float):
         assert found == pytest.approx(expected, rel=1e-6, abs=1e-9, nan_ok=True), place
+    elif isinstance(expected, str):  # A function's repr has its address.
+        assert re.sub(" at 0x\\w+", "", found) == re.sub(" at 0x\\w+", "", expected), place
     else:
         assert found == expected, place
 
@@ -82,6 +87,19 @@ def test_every_public_class_has_versioned_state():
     classes = [each for each in exports().values() if isinstance(each, type)]
     plain = [each for each in classes if not issubclass(each, pickling.Picklable | Exception)]
     assert plain == []
+
+
+def test_a_kept_regime_draws_the_map_of_a_new_one():
+    kept = next(each for each in load(FOLDER / "results.pkl") if isinstance(each, tk.Regime))
+    fresh = tk.analyze(tk.TwoLayer(), ROWS).regime(Y, 64)
+    maps = [each.plot(Figure().subplots()) for each in (pickle.loads(pickle.dumps(kept)), fresh)]
+    np.testing.assert_allclose(*(ax.lines[0].get_ydata() for ax in maps), rtol=1e-3)
+
+
+def test_a_kept_analysis_knows_its_columns():
+    analysis = pickle.loads(pickle.dumps(load(FOLDER / "analyses.pkl")[1]))
+    with pytest.raises(ValueError, match="in another order"):
+        analysis.predict(Y, pd.DataFrame(ROWS, columns=["b", "a", "c"]), initial="zero")
 
 
 def test_a_command_reads_files_with_a_pickled_model_as_it_did(tmp_path):
