@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 from tangentkit._data.dataset import bundled_digits
 from tangentkit._report.drawing import _STYLE
-from tangentkit._report.figures import _training
 from tangentkit._report.findings import investigate
+from tangentkit._report.page import _training
 from tangentkit._report.settings import Settings
 
 

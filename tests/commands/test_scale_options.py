@@ -5,7 +5,7 @@ import pytest
 from commands.running import refusal, run
 
 import tangentkit as tk
-from tangentkit._cli.scale_options import _Bytes
+from tangentkit._cli.options import _Bytes
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import pytest
 
 from tangentkit._data.dataset import load_dataset
-from tangentkit._data.options import ReadOptions
+from tangentkit._data.reading import ReadOptions
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 from tangentkit._base.errors import InputError
 from tangentkit._data.formats import read_file
-from tangentkit._data.options import ReadOptions
+from tangentkit._data.reading import ReadOptions
 
 HEADER = "@relation r\n@attribute x numeric\n@attribute y {a,\n b}\n@data\n"
 

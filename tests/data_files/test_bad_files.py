@@ -10,9 +10,9 @@ import pytest
 
 from tangentkit._base import memory
 from tangentkit._base.errors import InputError
-from tangentkit._data import limits, source
+from tangentkit._data import formats, limits
 from tangentkit._data.dataset import load_dataset
-from tangentkit._data.options import ReadOptions
+from tangentkit._data.reading import ReadOptions
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_the_limit_counts_rows_of_data(read, monkeypatch, top, row, limit, end):
 )
 def test_text_is_refused_if_the_memory_that_it_takes_is_not_free(read, monkeypatch, text):
     read(text[:800].rpartition("\n")[0], header=False)  # Imports take memory too.
-    monkeypatch.setattr(source, "_CHUNK", 2**12)  # Or else that buffer is the peak.
+    monkeypatch.setattr(formats, "_CHUNK", 2**12)  # Or else that buffer is the peak.
     tracemalloc.start()
     read(text)
     peak = tracemalloc.get_traced_memory()[1]

@@ -95,7 +95,8 @@ def test_a_table_reads_the_same_however_it_was_saved(read, seed):
     if not dialect.header:
         table.columns = [f"column {at}" for at in range(7)]
 
-    dataset = read(data)
+    unmarked = dialect.encoding in ("utf-16-le", "utf-16-be")
+    dataset = read(data, encoding=dialect.encoding if unmarked else None)
 
     found = pd.concat([dataset.features, dataset.target], axis=1)
     pd.testing.assert_frame_equal(found, table, check_exact=True, obj=str(vars(dialect)))

@@ -5,7 +5,8 @@ import pytest
 
 from tangentkit._base.errors import InputError
 from tangentkit._data.formats import read_file
-from tangentkit._data.options import ReadOptions
+from tangentkit._data.reading import ReadOptions
+from tangentkit._data.text.records import read_text
 from tangentkit._data.values.table import type_columns
 
 
@@ -127,18 +128,33 @@ def test_types_found_in_one_file_can_be_forced_on_another(read, tmp_path):
     assert typed.frame["ok"].dtype == bool
 
 
-@pytest.mark.parametrize(
-    ("encoding", "words"),
-    [
-        ("cp1252", ["Größe", "crème brûlée", "5 €–6 €"]),
-        ("cp1251", ["Москва", "Нижний Новгород", "Красная площадь"]),
-        ("cp932", ["東京都の天気", "ありがとうございます", "コンピューター"]),
-    ],
-)
-def test_windows_encodings_are_detected_and_noted(read, encoding, words):
-    dataset = read(table(words * 3).encode(encoding))
-    assert dataset.features["x"].tolist() == words * 3
-    assert "--encoding" in " ".join(dataset.notes)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("word", ["Größe", "café", "5 €–6 €", "£a", "12°C"])
+@pytest.mark.parametrize("rows", [2, 2000])
+def test_the_usual_encodings_are_detected_and_noted(read, encoding, word, rows):
+    dataset = read(table([word] * rows).encode(encoding))
+    assert dataset.features["x"].tolist() == [word] * rows
+    assert ("--encoding" in " ".join(dataset.notes)) != encoding.startswith("utf-8")
+
+
+@pytest.mark.parametrize("text", ["£12", "£12\n£12", "1.5\n1.5", "12°C"])
+def test_tiny_utf8_is_read_as_it_is(text):
+    assert read_text(text.encode(), None) == (text, ())
+
+
+@pytest.mark.parametrize("encoding", ["cp932", "utf-16-le"])
+def test_another_encoding_asks_for_its_name(read, encoding):
+    words = ["東京都の天気", "コンピューター"] if encoding == "cp932" else ["rain", "sun"]
+    data = table(words * 3).encode(encoding)
+    with pytest.raises(InputError, match="--encoding"):
+        read(data)
+    assert read(data, encoding=encoding).features["x"].tolist() == words * 3
+
+
+@pytest.mark.parametrize("cells", [[f"{at}.5" for at in range(37)], ["2024-03-14"] * 37])
+def test_a_target_keeps_its_rows_if_over_a_twentieth_are_words(read, cells):
+    cells = [*cells, "low", "high", "failed"]
+    assert read(table(cells), target="x").target.tolist() == cells
 
 
 @pytest.mark.parametrize("words", [["£a", "£b"], ["12°C", "13°C"], ["да", "нет"], ["*", "*"]])

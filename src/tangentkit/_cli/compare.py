@@ -6,17 +6,16 @@ from typing import Any
 
 import click
 
-from tangentkit._cli.model_options import MODEL_HELP, ModelChoice, shape_options
+from tangentkit._cli.model_options import MODEL_HELP, architectures, shape_options, take_shape
 from tangentkit._cli.options import (
     FOLDER,
     check_outputs,
     class_names,
     data_options,
     reading_options,
-    take,
+    scheduler_option,
     take_dataset,
 )
-from tangentkit._cli.scale_options import scheduler_option
 from tangentkit._cli.terminal import printable, say, say_path, say_warning
 
 _LABEL = re.compile(r"^([^=(]*)=")
@@ -54,9 +53,9 @@ def compare(
     from tangentkit._report.html import page_outputs
     from tangentkit._report.settings import Sampling
 
-    choice, named = ModelChoice(**take(options, ModelChoice)), []
-    if models or choice.given:
-        built = choice.architectures([_LABEL.sub("", model).strip() for model in models])
+    shape, named = take_shape(options), []
+    if models or shape:
+        built = architectures([_LABEL.sub("", model).strip() for model in models], shape)
         labels = [found[1].strip() if (found := _LABEL.match(each)) else "" for each in models]
         named = [
             (label or brief(each), each) for label, each in zip(labels or [""], built, strict=True)
@@ -69,7 +68,7 @@ def compare(
     page = write_comparison(result, out)
     for warning in result.warnings:
         say_warning(warning)
-    say(" ".join(result.notes))
+    say(" ".join(result.sample.notes))
     say()
     for line in repr(result.comparison).splitlines():
         click.echo(printable(line))

@@ -12,13 +12,10 @@ from tangentkit._models.architecture import Architecture
 from tangentkit._models.presets import MLP, ConvNet, TwoLayer
 from tangentkit._models.sequential import Sequential
 
+_NEED_CODE = ("Layer", "Elementwise")
 _CALLS: dict[str, Callable[..., Any]] = {
     **{kind.__name__: kind for kind in (TwoLayer, MLP, ConvNet, Sequential)},
-    **{
-        name: getattr(layers, name)
-        for name in layers.__all__
-        if name not in ("Layer", "Elementwise")
-    },
+    **{name: getattr(layers, name) for name in layers.__all__ if name not in _NEED_CODE},
     "sqrt": math.sqrt,
 }
 _ARITHMETIC: dict[type, Callable[[float, float], float]] = {

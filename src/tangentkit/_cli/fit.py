@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,20 +11,23 @@ import click
 from tangentkit._base.errors import count
 from tangentkit._base.files import Output
 from tangentkit._base.progress import task as progress
-from tangentkit._cli.model_options import ModelChoice, model_options
+from tangentkit._cli.model_options import architectures, model_options, take_shape
 from tangentkit._cli.options import (
     EXISTING_FILE,
     NEW_FILE,
     Amount,
     check_outputs,
+    chosen_solver,
     reading_options,
-    take,
+    scheduler_option,
+    solver_options,
+    take_dataset,
     target_options,
 )
-from tangentkit._cli.scale_options import chosen_solver, scheduler_option, solver_options
 from tangentkit._cli.terminal import say, say_path
 
 if TYPE_CHECKING:
+    from tangentkit._data.encoding import ColumnReading
     from tangentkit._pipeline.fitting import Fit
 
 _MAX_COLUMNS_SHOWN = 60
@@ -40,18 +44,11 @@ _MAX_COLUMNS_SHOWN = 60
 @solver_options
 @scheduler_option
 def fit(
-    data: Path,
-    target: str | None,
-    labels: Path | None,
-    drop: tuple[str, ...],
-    task: str | None,
-    max_rows: int | None,
-    alpha: float | None,
     model: str | None,
-    out: Path,
+    alpha: float | None,
     solver: str,
-    max_bytes: float | None,
     store: Path | None,
+    out: Path,
     **options: Any,
 ) -> None:
     """Learn to predict a column of DATA, and save the model.
@@ -59,45 +56,33 @@ def fit(
     It needs no tuning: unless an option describes an architecture, several are tried and blended.
     """
     # Imported late, so that --help is instant.
-    from tangentkit._data.dataset import load_dataset
-    from tangentkit._data.options import ReadOptions
     from tangentkit._kernels.store import as_folder
 
-    choice = ModelChoice(**take(options, ModelChoice))
-    architecture = choice.architecture(model) if model is not None or choice.given else None
-    reading = ReadOptions(**options)
+    shape = take_shape(options)
+    architecture = architectures([model], shape)[0] if model is not None or shape else None
     tiles = [Output("--store", as_folder(store), "kernel-*/*")] if store else []
     check_outputs(Output("--out", out), *tiles)
     chosen = chosen_solver(solver, store)
-    with progress("Reading"):
-        dataset = load_dataset(data, target=target, labels=labels, drop=drop, options=reading)
+    dataset = take_dataset(options)
     # Later still, so that a bad file is refused without waiting for scikit-learn.
     from tangentkit._pipeline.fitting import fit_dataset
 
     with progress("Fitting"):
+        ridge = "auto" if alpha is None else alpha
         fitted = fit_dataset(
-            dataset,
-            out,
-            task=task,
-            model=architecture,
-            alpha=alpha,
-            max_rows=max_rows,
-            solver=chosen,
-            max_bytes=max_bytes,
+            dataset, out, model=architecture, alpha=ridge, solver=chosen, **options
         )
 
     say(" ".join(fitted.notes))
-    _say_columns(fitted)
+    if not dataset.is_image and fitted.estimator.columns_:
+        _say_columns(fitted.estimator.columns_)
     _say_choice(fitted)
     _say_score(fitted)
     say()
     say_path("The model is in", out)
 
 
-def _say_columns(fitted: Fit) -> None:
-    readings = fitted.estimator.columns_ if fitted.is_table else None
-    if not readings:
-        return
+def _say_columns(readings: Sequence[ColumnReading]) -> None:
     # In a wide table, plain numbers are the least worth seeing.
     by_interest = sorted(readings, key=lambda each: each.kind == "number" and not each.detail)
     shown = set(by_interest[:_MAX_COLUMNS_SHOWN])
@@ -131,13 +116,13 @@ def _say_choice(fitted: Fit) -> None:
 
 def _say_score(fitted: Fit) -> None:
     estimator = fitted.estimator
-    score = estimator.loo_score_
+    score, classify = estimator.loo_score_, hasattr(estimator, "classes_")
     say()
     held_out = len(estimator.held_out_rows_)
     kind, rows = "Leave-one-out", ""
     if held_out < fitted.n_rows:
         kind, rows = "Held-out", f", on {count(held_out, 'row')}"
-    if fitted.task == "classification":
+    if classify:
         say(f"{kind} accuracy: {score:.1%}{rows}", bold=True)
         say(f"Always guessing {fitted.guess} scores {fitted.guess_score:.1%}.", indent="  ")
     else:
@@ -145,7 +130,7 @@ def _say_score(fitted: Fit) -> None:
         say(f"Always guessing the mean, {fitted.guess}, scores 0.", indent="  ")
     if estimator._duplicates is not None:
         distinct, known = len(estimator._blend.X), estimator._duplicate_score
-        shown = f"{known:.1%}" if fitted.task == "classification" else f"{known:.3f}"
+        shown = f"{known:.1%}" if classify else f"{known:.3f}"
         say(
             f"There are only {count(distinct, 'distinct row')}, and identical ones are left out "
             "together, so that score is for rows unlike any in the file. For a row that is "

@@ -53,14 +53,11 @@ class _Commands(click.Group):
             raise _Mistake(f"{place}{error.strerror or error}.") from error
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    commands=[compare, fit, predict, report, reproduce],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, prog_name="tangentkit")
 def main() -> None:
     """Know what a wide neural network will do before you train it, and whether to believe that."""
-
-
-main.add_command(compare)
-main.add_command(fit)
-main.add_command(predict)
-main.add_command(report)
-main.add_command(reproduce)

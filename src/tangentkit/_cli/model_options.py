@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -50,62 +50,47 @@ model_options = together(
 )
 
 
-@dataclass(frozen=True)
-class ModelChoice:
-    """The options that shape a model. None stands for one that was not given."""
+def take_shape(options: dict[str, Any]) -> dict[str, Any]:
+    """Remove the options that shape a model, and return those that were given."""
+    names = [name for name in options if name in chain(*_FAMILIES.values())]
+    taken = {name: options.pop(name) for name in names}
+    return {name: value for name, value in taken.items() if value is not None}
 
-    hidden_layers: int | None
-    activation: str | None
-    bias_std: float | None
-    frozen_layers: int | None
-    conv_layers: int | None
-    readout: str | None
-    kappa: float | None
-    zero_output: bool | None
 
-    @property
-    def given(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None}
-
-    def architecture(self, model: str | None) -> Architecture:
-        return self.architectures([] if model is None else [model])[0]
-
-    def architectures(self, models: Sequence[str]) -> list[Architecture]:
-        """Give each named family the options that it takes, or find the family that takes all."""
-        models = models or [self._implied_family()]
-        built = [self._build(model) for model in models]
-        for name in self.given:
-            if not any(name in _FAMILIES.get(model, ()) for model in models):
-                family = next(family for family, taken in _FAMILIES.items() if name in taken)
-                raise InputError(
-                    f"{_flag(name)} does not apply to --model {listing(models):.80}. "
-                    f"Use --model {family}, or an expression with all of its arguments."
-                )
-        return built
-
-    def _implied_family(self) -> str:
-        for family, taken in _FAMILIES.items():
-            if self.given.keys() <= set(taken):
-                return family
+def architectures(models: Sequence[str | None], shape: dict[str, Any]) -> list[Architecture]:
+    """Give each named family the options that it takes, or find the family that takes all."""
+    fitting = [family for family, taken in _FAMILIES.items() if shape.keys() <= set(taken)]
+    names = [model for model in models if model is not None] or fitting[:1]
+    if not names:
         raise InputError(
-            f"No one model takes {listing(map(_flag, self.given))}. Give --model {MODEL_HELP}"
+            f"No one model takes {listing(map(_flag, shape))}. Give --model {MODEL_HELP}"
         )
+    built = [_build(model, shape) for model in names]
+    for name in shape:
+        if not any(name in _FAMILIES.get(model, ()) for model in names):
+            family = next(family for family, taken in _FAMILIES.items() if name in taken)
+            raise InputError(
+                f"{_flag(name)} does not apply to --model {listing(names):.80}. "
+                f"Use --model {family}, or an expression with all of its arguments."
+            )
+    return built
 
-    def _build(self, model: str) -> Architecture:
-        from tangentkit._cli.expressions import parse_architecture
-        from tangentkit._models.presets import MLP, ConvNet, TwoLayer
 
-        if model not in _FAMILIES:
-            if "(" not in model:
-                raise InputError(f"--model is {model!r:.60}, but must be {MODEL_HELP}")
-            return parse_architecture(model)
-        options = {name: value for name, value in self.given.items() if name in _FAMILIES[model]}
-        if model == "convnet":
-            return ConvNet(**options)
-        kappa = options.pop("kappa", 1.0)
-        if model == "mlp":
-            return MLP(output_scale=kappa, **options)
-        return TwoLayer(init_std=kappa, **options)
+def _build(model: str, shape: dict[str, Any]) -> Architecture:
+    from tangentkit._cli.expressions import parse_architecture
+    from tangentkit._models.presets import MLP, ConvNet, TwoLayer
+
+    if model not in _FAMILIES:
+        if "(" not in model:
+            raise InputError(f"--model is {model!r:.60}, but must be {MODEL_HELP}")
+        return parse_architecture(model)
+    options = {name: value for name, value in shape.items() if name in _FAMILIES[model]}
+    if model == "convnet":
+        return ConvNet(**options)
+    kappa = options.pop("kappa", 1.0)
+    if model == "mlp":
+        return MLP(output_scale=kappa, **options)
+    return TwoLayer(init_std=kappa, **options)
 
 
 def _flag(name: str) -> str:

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import csv
+import logging
 import math
+import re
 from collections.abc import Callable
+from dataclasses import fields, replace
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,12 +21,16 @@ from tangentkit._base.progress import task
 
 if TYPE_CHECKING:
     from tangentkit._data.dataset import Dataset
+    from tangentkit._estimators.solvers import Solver
+    from tangentkit.dask import Distributed
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
+_SIZE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e\+?\d+)?)\s*(?:([kmgt])(i?))?b?")
+_CLUSTER = "tangentkit.cluster"
 
 
 class Amount(click.FloatRange):
@@ -96,11 +104,6 @@ reading_options = together(
 )
 
 
-def take(values: dict[str, Any], record: Any) -> dict[str, Any]:
-    """Remove and return the values that are fields of a dataclass."""
-    return {name: values.pop(name) for name in record.__dataclass_fields__ if name in values}
-
-
 def check_outputs(*outputs: Output) -> None:
     """Hold the command's outputs against every file that its arguments and options name to read."""
     context = click.get_current_context()
@@ -114,9 +117,9 @@ def check_outputs(*outputs: Output) -> None:
 def take_dataset(options: dict[str, Any]) -> Dataset:
     """Read DATA, or else the digits, and remove the options that say how."""
     from tangentkit._data.dataset import bundled_digits, load_dataset
-    from tangentkit._data.options import ReadOptions
+    from tangentkit._data.reading import ReadOptions
 
-    reading = ReadOptions(**take(options, ReadOptions))
+    reading = ReadOptions(**{each.name: options.pop(each.name) for each in fields(ReadOptions)})
     data: Path | None = options.pop("data")
     target, labels, drop = map(options.pop, ("target", "labels", "drop"))
     if data is not None:
@@ -135,3 +138,68 @@ def class_names(classes: str | None) -> tuple[str, ...]:
     if len(set(names)) < 2:
         raise InputError(f"--classes needs two or more classes, as in 3,8, but is {classes!r}.")
     return tuple(names)
+
+
+class _Bytes(click.ParamType):  # type: ignore[type-arg]
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        found = _SIZE.fullmatch(str(value).strip().lower())
+        size = float(found[1]) if found else 0.0
+        if found and found[2]:
+            size *= (1024 if found[3] else 1000) ** ("kmgt".index(found[2]) + 1)
+        if not 1 <= size < math.inf:
+            self.fail(f"{value!r} is not a size, such as 500MB or 9GB.", param, ctx)
+        return size
+
+
+max_bytes_option = click.option(
+    "--max-bytes", type=_Bytes(), help="Working memory, such as 9GB. By default, half of the free."
+)
+solver_options = together(
+    click.option(
+        "--solver",
+        type=click.Choice(["auto", "exact", "cg", "nystrom"]),
+        default="auto",
+        help="Only nystrom approximates.",
+    ),
+    max_bytes_option,
+    click.option("--store", type=FOLDER, help="Keep finished work here, so that a rerun resumes."),
+)
+
+
+def scheduler_option(command: Callable[..., None]) -> Callable[..., None]:
+    """Have a cluster's workers fill the command's kernel matrices."""
+
+    @wraps(command)
+    def run(scheduler: str | None, **options: Any) -> None:
+        if scheduler is None:
+            return command(**options)
+        try:
+            from tangentkit.dask import Distributed
+        except ModuleNotFoundError as error:
+            raise InputError(f"--scheduler cannot be used. {error}") from error
+        # Dask logs a traceback for each lost connection, which our own message covers.
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
+        with Distributed(scheduler)._in_use() as cluster:
+            click.get_current_context().meta[_CLUSTER] = cluster
+            return command(**options)
+
+    text = "A Dask scheduler, whose workers compute the kernel. By default, this process does."
+    return click.option("--scheduler", metavar="ADDRESS", help=text)(run)
+
+
+def chosen_solver(method: Any, store: Path | None) -> Solver | str:
+    if method == "nystrom":
+        if store is not None:
+            raise InputError("--solver nystrom keeps no tiles. Leave out --store.")
+        return "nystrom"
+    cluster: Distributed | None = click.get_current_context().meta.get(_CLUSTER)
+    if cluster is not None:
+        return replace(cluster, method=method, store=store)
+    if store is None:
+        return str(method)
+    from tangentkit._estimators.solvers import as_solver  # Late, as it loads scikit-learn.
+
+    return as_solver(method, store=store)

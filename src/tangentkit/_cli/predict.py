@@ -8,8 +8,14 @@ import click
 from tangentkit._base import flags
 from tangentkit._base.errors import InputError, count
 from tangentkit._base.files import Output
-from tangentkit._cli.options import EXISTING_FILE, NEW_FILE, check_outputs, reading_options
-from tangentkit._cli.scale_options import max_bytes_option, scheduler_option
+from tangentkit._cli.options import (
+    EXISTING_FILE,
+    NEW_FILE,
+    check_outputs,
+    max_bytes_option,
+    reading_options,
+    scheduler_option,
+)
 from tangentkit._cli.terminal import say, say_path
 
 
@@ -38,7 +44,7 @@ def predict(
     Writes one row for each, in order, with the classes' probabilities or an interval.
     """
     # Imported late, so that --help is instant.
-    from tangentkit._data.options import ReadOptions
+    from tangentkit._data.reading import ReadOptions
     from tangentkit._pipeline.predicting import predict_file
 
     if coverage is not None and not 0 < coverage < 1:

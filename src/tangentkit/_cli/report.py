@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from tangentkit._cli.model_options import ModelChoice, model_options
+from tangentkit._cli.model_options import architectures, model_options, take_shape
 from tangentkit._cli.options import (
     FOLDER,
     Amount,
@@ -13,10 +13,9 @@ from tangentkit._cli.options import (
     class_names,
     data_options,
     reading_options,
-    take,
+    scheduler_option,
     take_dataset,
 )
-from tangentkit._cli.scale_options import scheduler_option
 from tangentkit._cli.terminal import say, say_path, say_warning
 
 
@@ -49,7 +48,7 @@ def report(model: str | None, classes: str | None, out: Path, **options: Any) ->
     from tangentkit._report.sentences import summary
     from tangentkit._report.settings import Settings
 
-    architecture = ModelChoice(**take(options, ModelChoice)).architecture(model)
+    architecture = architectures([model], take_shape(options))[0]
     names = class_names(classes)
     check_outputs(*page_outputs("--out", out / "report.html"))
     dataset = take_dataset(options)

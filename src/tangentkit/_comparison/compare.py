@@ -1,32 +1,41 @@
 """`compare`: which model suits the data, with no training."""
 
+from __future__ import annotations
+
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
+from tangentkit._analysis.dynamics import Dynamics
 from tangentkit._analysis.problem import Model, Problem, is_wrapped
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import require_memory
 from tangentkit._base.progress import task as progress
 from tangentkit._base.samples import read_samples
-from tangentkit._base.validation import as_positive, without_tensor
-from tangentkit._comparison.labels import Labels
+from tangentkit._base.validation import as_choice, as_columns, as_positive, without_tensor
 from tangentkit._comparison.names import name_models
 from tangentkit._comparison.result import Comparison, Standing
-from tangentkit._comparison.training import complexity, steps_to_reach
+from tangentkit._data.target import judge_task
 from tangentkit._estimators.selection import trial_rows
 from tangentkit._estimators.settings import as_alpha
+from tangentkit._estimators.targets import find_classes, present_cells, read_labels, read_numbers
 from tangentkit._linalg.psd_matrix import PSDMatrix
 from tangentkit._linalg.rounding import without_noise
 from tangentkit._solvers.exact import SINGULAR_ENTRY_BYTES, solve_exactly
 from tangentkit._solvers.ridges import best_ridge
 from tangentkit._solvers.rows import Rows, merge_identical
 from tangentkit._solvers.solver import Options, Regression
+
+# Early steps are cheaper to forecast, so those are searched first.
+_HORIZONS = (10**3, 10**6, 10**15)
 
 
 def compare(
@@ -80,8 +89,12 @@ def rank(
     needed = (8 + SINGULAR_ENTRY_BYTES) * len(rows) ** 2
     require_memory(needed, f"Comparing on {len(rows):,} distinct rows", "Use fewer rows.")
     options = Options(task=labels.task, centre=True, dtype=np.dtype(np.float64), max_bytes=needed)
+    # Find a model that cannot take these samples before any long work is done.
     for name, model in models.items():
-        _check(name, model, samples)
+        try:
+            Problem(model, samples[:1]).kernel.diag(samples[:1])
+        except (InputError, TypeError) as error:
+            raise type(error)(f"{name:.80}: {error}") from None
     standings = []
     with progress("Comparing", len(models)) as advance:
         for name, model in models.items():
@@ -113,14 +126,6 @@ def _read(models: Mapping[str, Any], X: Any, y: Any) -> tuple[Array, Any]:
     return read_samples(X, "X", accepted=("mask", "adjacency")), without_tensor(y)
 
 
-def _check(name: str, model: Any, samples: Array) -> None:
-    """Find a model that cannot take these samples before any long work is done."""
-    try:
-        Problem(model, samples[:1]).kernel.diag(samples[:1])
-    except (InputError, TypeError) as error:
-        raise type(error)(f"{name:.80}: {error}") from None
-
-
 def _score(
     regression: Regression, rows: Rows, places: Array, labels: Labels, options: Options
 ) -> dict[str, float]:
@@ -144,8 +149,77 @@ def _train(rows: Rows, loss: float) -> dict[str, float]:
     assert rows.matrix is not None
     roots, n = np.sqrt(rows.weights)[:, None], round(rows.weights.sum())
     gram, Y = PSDMatrix(rows.matrix * (roots * roots.T)), roots * rows.Y
+    complexity = math.inf
+    if not gram.inverse.unreachable(Y).any():
+        mean_diagonal = np.trace(gram.matrix) / n  # It takes out the kernel's scale.
+        complexity = math.sqrt(
+            2 * gram.inverse.quadratic_form(Y) * mean_diagonal / (n * Y.shape[1])
+        )
     return {
-        "complexity": complexity(gram, Y, n),
-        "steps": steps_to_reach(gram, Y, loss * n * Y.shape[1]),
+        "complexity": complexity,
+        "steps": _steps_to_reach(gram, Y, loss * n * Y.shape[1]),
         "learning_rate": 1 / gram.lambda_max if gram.lambda_max else math.inf,
     }
+
+
+@dataclass(frozen=True)
+class Labels:
+    """`Y` is (n, k), centred and of mean square 1. Classes have `codes`."""
+
+    Y: Array
+    codes: Array | None
+
+    @classmethod
+    def read(cls, y: Any, n_rows: int, task: str | None) -> Labels:
+        if task is None:
+            cells = present_cells(y, n_rows)
+            column = pd.Series(cells.ravel()).infer_objects()
+            task = "regression" if cells.size > len(cells) else judge_task(column, (), [])
+        if as_choice(task, "task", ("classification", "regression")) == "regression":
+            Y = as_columns(read_numbers(y, n_rows))
+            if not np.ptp(Y, axis=0).all():
+                raise InputError("y is constant, so no model can do better than another.")
+            Y = Y - Y[0]
+            Y /= np.abs(Y).max(axis=0)
+            return cls((Y - Y.mean(axis=0)) / Y.std(axis=0), None)
+        classes, codes = find_classes(read_labels(y, n_rows))
+        what = f"Scoring {len(classes):,} classes"
+        require_memory(96 * n_rows * len(classes), what, 'For a quantity, set task="regression".')
+        Y = np.equal.outer(codes, np.arange(len(classes))) - np.bincount(codes) / n_rows
+        return cls(Y / math.sqrt(np.mean(Y**2)), codes)
+
+    @property
+    def task(self) -> Literal["classification", "regression"]:
+        return "regression" if self.codes is None else "classification"
+
+    @property
+    def baseline(self) -> float:
+        return 0.0 if self.codes is None else float(np.bincount(self.codes).max() / len(self.Y))
+
+    def squared_errors(self, predictions: Array) -> Array:
+        return np.mean(np.square(predictions - self.Y), axis=1)
+
+    def row_scores(self, predictions: Array) -> Array:
+        """Return numbers whose mean is the accuracy, or R²."""
+        if self.codes is None:
+            return 1 - self.squared_errors(predictions)
+        # Each column's least value is where centring put a one-hot label's zero.
+        return ((predictions - self.Y.min(axis=0)).argmax(axis=1) == self.codes).astype(float)
+
+
+def _steps_to_reach(gram: PSDMatrix, Y: Array, squared_error: float) -> float:
+    """Return the first step, at a rate of 1 / λ_max, with no more than this left of ‖Y‖²."""
+    if gram.lambda_max == 0:
+        return math.inf
+    remaining = Dynamics(1 / gram.lambda_max).remaining
+
+    def first_within(horizon: int) -> int:
+        measure = gram.measure(Y, partial(remaining, times=np.geomspace(1, horizon, 16)))
+
+        def reached(step: int) -> bool:
+            left = measure.integrate(partial(remaining, times=np.array([step])))
+            return bool(left[0] <= squared_error)
+
+        return bisect_left(range(horizon), True, key=reached)
+
+    return next((step for end in _HORIZONS if (step := first_within(end)) < end), math.inf)

@@ -9,9 +9,9 @@ from tangentkit._base import flags
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing
 from tangentkit._base.memory import require_memory
-from tangentkit._data.contents import Arrays, Cells
 from tangentkit._data.limits import check_shape
 from tangentkit._data.names import column_names, find_name, is_position, nearest, quoted
+from tangentkit._data.reading import Arrays, Cells
 
 _FEATURE_WORDS = ("x", "data", "images", "features", "inputs", "image", "imgs")
 _LABEL_WORDS = ("y", "target", "labels", "label", "targets", "classes")
@@ -31,12 +31,11 @@ def choose_arrays(
     chosen = None if target is None else find_name(target, keys, flags.TARGET)
     features, split = _features_key(contents, chosen)
     if target is None:
-        chosen = _key(keys, _LABEL_WORDS, split) or _only_match(contents, features)
-    elif chosen is None and not is_position(target) and not _has_names(contents, features):
-        raise InputError(
-            f"{flags.TARGET} {quoted(target)} is not an array. {nearest(target, keys)}"
-        )
-    return features, chosen
+        return features, _key(keys, _LABEL_WORDS, split) or _only_match(contents, features)
+    has_names = get_array(contents, features).dtype.names or "feature_names" in keys
+    if chosen is not None or is_position(target) or has_names:
+        return features, chosen
+    raise InputError(f"{flags.TARGET} {quoted(target)} is not an array. {nearest(target, keys)}")
 
 
 def _features_key(contents: Arrays, target: str | None) -> tuple[str, str]:
@@ -64,22 +63,13 @@ def _key(keys: list[str], words: tuple[str, ...], split: str) -> str | None:
 def _only_match(contents: Arrays, features: str) -> str | None:
     """Return the one other array that has a row for each row of the features."""
     rows = get_array(contents, features).shape[:1]
-    matches = [
-        key
-        for key, array in contents.arrays.items()
-        if key != features
-        and not key.endswith("names")
-        and (array is None or array.shape[:1] == rows)
-    ]
+    others = {k: a for k, a in contents.arrays.items() if k != features and not k.endswith("names")}
+    matches = [key for key, array in others.items() if array is None or array.shape[:1] == rows]
     if len(matches) > 1:
         raise InputError(
             f"The labels could be {listing(map(quoted, matches))}. Choose one with {flags.TARGET}."
         )
     return matches[0] if matches else None
-
-
-def _has_names(contents: Arrays, features: str) -> bool:
-    return bool(get_array(contents, features).dtype.names) or "feature_names" in contents.arrays
 
 
 def get_array(contents: Arrays, key: str) -> Array:

@@ -1,10 +1,10 @@
-"""A data file as features and a target."""
+"""A data file as features and a target, which may come from an array or a file of its own."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,22 +14,23 @@ from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing
 from tangentkit._base.validation import as_samples, without_tensor
 from tangentkit._data.arrays import as_cells, as_images, choose_arrays, get_array, is_flat_images
-from tangentkit._data.contents import Arrays, Cells
 from tangentkit._data.formats import read_file
-from tangentkit._data.labels import Labels, labels_from_array, labels_from_file
+from tangentkit._data.limits import MAX_CLASSES
 from tangentkit._data.names import (
     column_names,
+    counted_places,
     errors_at,
     find_column,
     obvious_target,
     quoted,
     unnamed,
 )
-from tangentkit._data.options import ReadOptions
-from tangentkit._data.target import find_spellings
+from tangentkit._data.reading import Arrays, Cells, ReadOptions
+from tangentkit._data.values.spelling import label_text
 from tangentkit._data.values.table import ColumnType, type_columns
 
 _DETECT = ReadOptions()
+_CHOOSE_ANOTHER = f"Choose another with {flags.TARGET}."
 # What pyarrow and Dask call an index that has no name. Both survive a conversion to CSV.
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
@@ -63,6 +64,19 @@ class Dataset:
     def n_features(self) -> int:
         return int(np.prod(self.features.shape[1:]))
 
+    def rows_with_target(self, notes: list[str]) -> Array:
+        absent = self.target.isna().to_numpy()
+        if absent.any():
+            places = self.row_numbers[absent]
+            notes.append(f"Left out for having no target: {counted_places(places, self.row_word)}.")
+        return np.flatnonzero(~absent)
+
+
+class Labels(NamedTuple):
+    values: "pd.Series[Any]"
+    notes: tuple[str, ...]
+    spellings: Mapping[Any, str] = {}
+
 
 def bundled_digits() -> Dataset:
     """Return scikit-learn's handwritten digits, as 8 × 8 images."""
@@ -76,7 +90,6 @@ def bundled_digits() -> Dataset:
 
 def dataset_in_memory(X: Any, y: Any) -> Dataset:
     """Read arrays or a data frame as a file that held them would be read."""
-    request = _Request(Path("your data"), None, None, (), _DETECT)
     X, y = without_tensor(X), without_tensor(y)
     column = y.iloc[:, 0] if isinstance(y, pd.DataFrame) and y.shape[1] == 1 else y
     if np.shape(column)[1:] not in ((), (1,)) or np.ndim(column) == 0:
@@ -88,13 +101,13 @@ def dataset_in_memory(X: Any, y: Any) -> Dataset:
     target = type_columns(_frame_cells(values.to_frame(name)), _DETECT).frame.iloc[:, 0]
     labels = Labels(target, ())
     if isinstance(X, pd.DataFrame):
-        return _from_cells(_frame_cells(X), request, labels)
+        return _from_cells(_frame_cells(X), "your data", labels, None, (), _DETECT)
     array = as_samples(X, "X") if hasattr(X, "toarray") else np.asarray(X)
     if array.ndim < 2 or array.size == 0:
         raise InputError(f"X must have one sample per row, but its shape is {array.shape}.")
     if array.ndim > 2 or is_flat_images(array, array[0].size):
-        return _from_images(array, request, labels, ())
-    return _from_cells(as_cells(array), request, labels)
+        return _from_images(array, "your data", labels, ())
+    return _from_cells(as_cells(array), "your data", labels, None, (), _DETECT)
 
 
 def _frame_cells(frame: pd.DataFrame) -> Cells:
@@ -118,105 +131,111 @@ def load_dataset(
     `target` and `drop` give columns by name or 0-based position, and `target` may also name an
     array. With a file of `labels`, it chooses within that file.
     """
-    request = _Request(Path(path), target, None if labels is None else Path(labels), drop, options)
+    name = Path(path).name
     with errors_at(f"{path}:"):
-        contents = read_file(request.path, options)
+        contents = read_file(Path(path), options)
         if isinstance(contents, Arrays):
-            return _from_arrays(contents, request)
-        return _from_cells(contents, request, request.read_labels(len(contents.frame)))
+            return _from_arrays(contents, name, target, labels, drop, options)
+        found = _labels_from_file(labels, len(contents.frame), target, options) if labels else None
+        return _from_cells(contents, name, found, target, drop, options)
 
 
-@dataclass(frozen=True)
-class _Request:
-    path: Path
-    target: str | None
-    labels: Path | None
-    drop: Sequence[str]
-    options: ReadOptions
-
-    def read_labels(self, rows: int) -> Labels | None:
-        if self.labels is None:
-            return None
-        return labels_from_file(self.labels, rows, self.target, self.options)
-
-
-def _from_arrays(contents: Arrays, request: _Request) -> Dataset:
-    key, labels_key = choose_arrays(contents, request.target, with_labels=request.labels is None)
-    array = get_array(contents, key)
-    if request.labels is None and (request.target is None or array.ndim > 2):
-        request = replace(request, labels=contents.labels_file)
-    if labels_key is None:
-        labels = request.read_labels(len(array))
-    else:
-        labels = labels_from_array(get_array(contents, labels_key), labels_key, request.options)
-    notes = _array_notes(contents, key, labels_key)
+def _from_arrays(
+    contents: Arrays,
+    name: str,
+    target: str | None,
+    labels_file: Path | None,
+    drop: Sequence[str],
+    options: ReadOptions,
+) -> Dataset:
+    key, labels_key = choose_arrays(contents, target, with_labels=labels_file is None)
+    array, labels, notes = get_array(contents, key), None, []
+    if target is None or array.ndim > 2:
+        labels_file = labels_file or contents.labels_file
+    if labels_key is not None:
+        labels = _labels_in(
+            _label_cells(get_array(contents, labels_key)), labels_key, None, options
+        )
+    elif labels_file is not None:
+        labels = _labels_from_file(labels_file, len(array), target, options)
+    if len(contents.arrays) > 1:
+        unused = [quoted(k) for k in contents.arrays if k not in (key, labels_key, "feature_names")]
+        note = f"The features are the array {quoted(key)}"
+        note += f", and the target is {quoted(labels_key)}." if labels_key else "."
+        notes.append(f"{note} Not used: {listing(unused)}." if unused else note)
+    if labels and not drop and (array.ndim > 2 or is_flat_images(array, array[0].size)):
+        return _from_images(array, name, labels, notes)
+    if array.ndim > 2 and (drop or target):
+        flag = flags.DROP if drop else flags.TARGET
+        raise InputError(f"{flag} names a column, but this file holds images.")
     if array.ndim > 2:
-        if request.drop or (request.target and labels is None):
-            flag = flags.DROP if request.drop else flags.TARGET
-            raise InputError(f"{flag} names a column, but this file holds images.")
-        if labels is None:
-            raise InputError(
-                f"The file has images but no labels. Give their file with {flags.LABELS}."
-            )
-        return _from_images(array, request, labels, notes)
-    if labels and not request.drop and is_flat_images(array, array[0].size):
-        return _from_images(array, request, labels, notes)
-    cells = replace(as_cells(array, contents.arrays.get("feature_names")), notes=notes)
-    dataset = _from_cells(cells, request, labels)
+        raise InputError(f"The file has images but no labels. Give their file with {flags.LABELS}.")
+    cells = replace(as_cells(array, contents.arrays.get("feature_names")), notes=tuple(notes))
+    dataset = _from_cells(cells, name, labels, target, drop, options)
     if is_flat_images(array, dataset.n_features):
         pixels = np.asarray(dataset.features, dtype=np.uint8)
-        return _from_images(pixels, request, Labels(dataset.target, ()), dataset.notes)
+        return _from_images(pixels, name, Labels(dataset.target, ()), dataset.notes)
     return dataset
 
 
-def _array_notes(contents: Arrays, key: str, labels_key: str | None) -> tuple[str, ...]:
-    if len(contents.arrays) == 1:
-        return ()
-    note = f"The features are the array {quoted(key)}"
-    note += f", and the target is {quoted(labels_key)}." if labels_key else "."
-    used = (key, labels_key, "feature_names")
-    unused = [quoted(other) for other in contents.arrays if other not in used]
-    return (f"{note} Not used: {listing(unused)}." if unused else note,)
-
-
-def _from_images(array: Array, request: _Request, labels: Labels, notes: Sequence[str]) -> Dataset:
+def _from_images(array: Array, name: str, labels: Labels, notes: Sequence[str]) -> Dataset:
     _check_count(labels, len(array))
     images, changes = as_images(array)
-    notes = (*notes, *changes, *labels.notes)
-    name, rows = request.path.name, np.arange(len(images))
+    notes, rows = (*notes, *changes, *labels.notes), np.arange(len(images))
     return Dataset(name, images, labels.values, rows, "row", notes, spellings=labels.spellings)
 
 
-def _from_cells(cells: Cells, request: _Request, labels: Labels | None) -> Dataset:
+def _from_cells(
+    cells: Cells,
+    name: str,
+    labels: Labels | None,
+    target: str | None,
+    drop: Sequence[str],
+    options: ReadOptions,
+) -> Dataset:
     names, notes = cells.names, list(cells.notes)
-    dropped = {find_column(name, names, flags.DROP, cells.has_header) for name in request.drop}
-    target = None
-    if labels is None and request.target is not None:
-        target = find_column(request.target, names, flags.TARGET, cells.has_header)
-        if target in dropped:
-            raise InputError(f"{quoted(target)} is given to both {flags.TARGET} and {flags.DROP}.")
-    unwanted = dropped | (_spacers(cells) - {target})
-    if names[0] not in {target, *unwanted} and _has_index(cells):
-        unwanted.add(names[0])
-        notes.append("The first column has no name, and was left out as an index of the rows.")
-    for name in filter(_UNNAMED_INDEX.fullmatch, names):
-        if name != target and name not in unwanted:
-            unwanted.add(name)
-            notes.append(f"The column {quoted(name)} was left out as an index of the rows.")
-    kept = [name for name in names if name not in unwanted]
+    dropped = {find_column(each, names, flags.DROP, cells.has_header) for each in drop}
+    if labels or target is None:
+        target = None
+    elif (target := find_column(target, names, flags.TARGET, cells.has_header)) in dropped:
+        raise InputError(f"{quoted(target)} is given to both {flags.TARGET} and {flags.DROP}.")
+    kept = []
+    for at, column in enumerate(names):
+        # Spreadsheets have margins, with neither a name nor a value.
+        is_margin = cells.has_header and column == unnamed(at) and cells.frame[column].isna().all()
+        if column == target:
+            kept.append(column)
+        elif column in dropped or is_margin:
+            continue
+        elif at == 0 and _has_index(cells):
+            notes.append("The first column has no name, and was left out as an index of the rows.")
+        elif _UNNAMED_INDEX.fullmatch(column):
+            notes.append(f"The column {quoted(column)} was left out as an index of the rows.")
+        else:
+            kept.append(column)
     if len(kept) < (1 if labels else 2):
-        raise InputError(_too_few_columns(cells, dropped))
-    typed = type_columns(replace(cells, frame=cells.frame[kept]), request.options)
+        if dropped:
+            raise InputError(
+                f"No features are left without {listing(map(quoted, sorted(dropped)))}."
+            )
+        fix = f"If another character separates the cells, give {flags.DELIMITER}."
+        if cells.written is None:
+            fix = (
+                f"If these are the labels, give them as {flags.LABELS} beside the file of features."
+            )
+        raise InputError(f"There is only one column, but features and a target are needed. {fix}")
+    typed = type_columns(replace(cells, frame=cells.frame[kept]), options)
     features = typed.frame
     if labels is None:
         if target is None:
-            target, note = _default_target(kept)
-            notes.append(note)
-        labels = Labels(features[target], (), find_spellings(cells, target, features[target]))
+            target = obvious_target(kept) or kept[-1]
+            which = "the column" if obvious_target(kept) else "the last column,"
+            notes.append(f"The target is {which} {quoted(target)}. {_CHOOSE_ANOTHER}")
+        labels = Labels(features[target], (), _find_spellings(cells, target, features[target]))
         features = features.drop(columns=target)
     _check_count(labels, len(features))
     return Dataset(
-        name=request.path.name,
+        name=name,
         features=features,
         target=labels.values,
         row_numbers=cells.row_numbers,
@@ -229,12 +248,6 @@ def _from_cells(cells: Cells, request: _Request, labels: Labels | None) -> Datas
     )
 
 
-def _spacers(cells: Cells) -> set[str]:
-    """Return the columns with neither a name nor a value, which spreadsheets have as margins."""
-    nameless = (name for at, name in enumerate(cells.names) if name == unnamed(at))
-    return {name for name in nameless if cells.has_header and cells.frame[name].isna().all()}
-
-
 def _has_index(cells: Cells) -> bool:
     """Say whether the first column is the index that pandas and R write."""
     first = cells.frame.iloc[:, 0]
@@ -244,24 +257,78 @@ def _has_index(cells: Cells) -> bool:
     return first.dtype.kind != "f" and (first.is_unique or first.iloc[:3].tolist() == [0, 1, 2])
 
 
-def _default_target(names: list[str]) -> tuple[str, str]:
-    obvious = obvious_target(names)
-    which = f"the column {quoted(obvious)}" if obvious else f"the last column, {quoted(names[-1])}"
-    return obvious or names[-1], f"The target is {which}. Choose another with {flags.TARGET}."
-
-
-def _too_few_columns(cells: Cells, dropped: set[str]) -> str:
-    if dropped:
-        return f"No features are left without {listing(map(quoted, sorted(dropped)))}."
-    fix = f"If another character separates the cells, give {flags.DELIMITER}."
-    if cells.written is None:
-        fix = f"If these are the labels, give them as {flags.LABELS} beside the file of features."
-    return f"There is only one column, but features and a target are needed. {fix}"
-
-
 def _check_count(labels: Labels, rows: int) -> None:
     if len(labels.values) != rows:
         raise InputError(
             f"There are {rows:,} rows of features but {len(labels.values):,} labels. "
             "Each row needs one label."
         )
+
+
+def _labels_from_file(path: Path, rows: int, target: str | None, options: ReadOptions) -> Labels:
+    """Read a file of labels, in which `target` may choose a column or an array."""
+    options = replace(options, delimiter=None, header=None, skip_rows=None, sheet=None)
+    with errors_at(f"In the labels file {path}:"):
+        contents = read_file(path, options)
+        if isinstance(contents, Cells) and contents.has_header and len(contents.frame) == rows - 1:
+            # The first of a list of words may have been taken for a heading.
+            is_text = all(dtype.kind == "O" for dtype in contents.frame.dtypes)
+            if is_text and obvious_target(contents.names) is None:
+                contents = read_file(path, replace(options, header=False))
+        if not isinstance(contents, Cells):
+            features, key = choose_arrays(contents, target)
+            contents = _label_cells(get_array(contents, key or features))
+            target = None if key else target
+        values, notes, spellings = _labels_in(contents, "label", target, options)
+    return Labels(values, (f"The labels are from {path.name}.", *notes), spellings)
+
+
+def _label_cells(array: Array) -> Cells:
+    if array.ndim == 2 and len(array) == 1:
+        array = array.T  # MATLAB's row vector.
+    if sum(length > 1 for length in array.shape[1:]) > 1:
+        raise InputError(f"The labels have the shape {array.shape}, but each row needs one label.")
+    return as_cells(array)
+
+
+def _labels_in(cells: Cells, name: str, target: str | None, options: ReadOptions) -> Labels:
+    names, notes = cells.names, []
+    if target is not None:
+        column = find_column(target, names, flags.TARGET, cells.has_header)
+    elif _is_one_hot(cells.frame):
+        positions = cells.frame.to_numpy().argmax(axis=1)
+        classes = np.array(names, dtype=object)[positions] if cells.has_header else positions
+        note = f"The labels are one-hot, and were read as {len(names)} classes."
+        return Labels(pd.Series(classes, name=name, dtype=classes.dtype), (note,))
+    elif len(names) == 1:
+        column = names[0]
+    elif cells.has_header:
+        column = obvious_target(names) or names[-1]
+        notes.append(f"The target is its column {quoted(column)}. {_CHOOSE_ANOTHER}")
+    else:
+        raise InputError(
+            f"The labels have {len(names)} columns and are not one-hot, but each row needs one "
+            f"label. Save one column, or give them as {flags.LABELS} and choose one with "
+            f"{flags.TARGET}."
+        )
+    name = column if cells.has_header else name
+    typed = type_columns(replace(cells, frame=cells.frame[[column]]), options)
+    values = typed.frame[column]
+    spellings = _find_spellings(cells, column, values)
+    return Labels(values.rename(name), (*notes, *typed.notes), spellings)
+
+
+def _is_one_hot(frame: pd.DataFrame) -> bool:
+    if frame.shape[1] < 2 or any(dtype.kind not in "biuf" for dtype in frame.dtypes):
+        return False
+    values = frame.to_numpy(np.float64)
+    return bool(np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all())
+
+
+def _find_spellings(cells: Cells, name: str, values: "pd.Series[Any]") -> dict[Any, str]:
+    """Return how the file most often writes each value that is not text: 7 may be 007."""
+    if values.dtype == object or values.nunique() > MAX_CLASSES:
+        return {}
+    written = (cells.written([name]) if cells.written else cells.frame)[name]
+    pairs = pd.DataFrame({"value": values.array, "written": written.array}).value_counts()
+    return {value: label_text(text).strip() for value, text in reversed(pairs.index.tolist())}

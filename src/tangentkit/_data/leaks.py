@@ -11,6 +11,7 @@ from tangentkit._base.arrays import Array
 from tangentkit._base.errors import listing, warn
 from tangentkit._data.encoding import ColumnReading
 from tangentkit._data.names import quoted
+from tangentkit._data.target import code_labels
 
 # With fewer rows, a column can match the target by chance.
 _MIN_ROWS = 12
@@ -41,7 +42,7 @@ def find_leaks(features: pd.DataFrame, target: Array, task: str) -> Iterator[str
     rows = np.random.default_rng(0).permutation(len(target))[:_MAX_ROWS]
     rows.sort()
     target = target[rows]
-    classes = pd.factorize(target)[0]
+    classes = code_labels(target)[1]
     for name, whole in features.items():
         column = whole.iloc[rows]
         if column.dtype.kind not in "iuf" or (

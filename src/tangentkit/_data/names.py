@@ -3,12 +3,12 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from tangentkit._base import flags
-from tangentkit._base.errors import InputError, listing
-from tangentkit._data.values.words import tidy
+from tangentkit._base.errors import InputError, count, listing
+from tangentkit._data.values.spelling import tidy
 
 _TARGET_NAMES = ("target", "label", "labels", "class", "y")
 
@@ -20,6 +20,24 @@ def errors_at(place: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place} {error}") from None
+
+
+@contextmanager
+def damage_reported(message: str) -> Iterator[None]:
+    """Wrap another library's parser, which may raise nearly anything on damaged bytes."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except BaseException as error:
+        # A panic in Rust is not an Exception, and its class cannot be imported.
+        if isinstance(error, Exception) or type(error).__name__ == "PanicException":
+            raise InputError(message) from error
+        raise
+
+
+def counted_places(numbers: Collection[int], row_word: str) -> str:
+    return f"{count(len(numbers), row_word)} ({listing(numbers, most=5)})"
 
 
 def unnamed(position: int) -> str:
@@ -51,8 +69,10 @@ def find_name(wanted: str, names: Sequence[str], flag: str) -> str | None:
     return None
 
 
-def find_column(wanted: str, names: Sequence[str], flag: str, has_header: bool) -> str:
-    """Return the column with this name, or at this 0-based position."""
+def find_column(
+    wanted: str, names: Sequence[str], flag: str, has_header: bool, what: str = "column"
+) -> str:
+    """Return the column, or sheet, with this name, or at this 0-based position."""
     if (name := find_name(wanted, names, flag)) is not None:
         return name
     positions = f"a position from 0 to {len(names) - 1}, or -1 for the last column"
@@ -66,7 +86,7 @@ def find_column(wanted: str, names: Sequence[str], flag: str, has_header: bool) 
             f"{flag} {quoted(wanted)} is a name, but the columns have no names. Give {positions}. "
             f"If a text file's first row does hold the names, give {flags.HEADER}."
         )
-    raise InputError(f"{flag} {quoted(wanted)} is not a column. {nearest(wanted, names)}")
+    raise InputError(f"{flag} {quoted(wanted)} is not a {what}. {nearest(wanted, names)}")
 
 
 def is_position(wanted: str) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,10 +13,10 @@ from tangentkit._base import flags
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, count, listing
 from tangentkit._data.arrays import as_cells, as_images, choose_arrays, get_array
-from tangentkit._data.contents import Arrays, Cells
 from tangentkit._data.formats import read_file
 from tangentkit._data.names import (
     column_names,
+    counted_places,
     errors_at,
     find_column,
     find_name,
@@ -26,10 +25,10 @@ from tangentkit._data.names import (
     quoted,
     unnamed,
 )
-from tangentkit._data.options import ReadOptions
+from tangentkit._data.reading import Arrays, Cells, ReadOptions
 from tangentkit._data.schema import Schema
+from tangentkit._data.values.spelling import is_word
 from tangentkit._data.values.table import type_columns
-from tangentkit._data.values.words import is_word
 
 
 @dataclass(frozen=True)
@@ -113,7 +112,10 @@ def _table(cells: Cells, schema: Schema, drop: Sequence[str], options: ReadOptio
     dropped = {find_column(name, cells.names, flags.DROP, cells.has_header) for name in drop}
     cells = replace(cells, frame=cells.frame.drop(columns=list(dropped)))
     if schema.image_shape:
-        images = _images(_pixels(cells, schema, options), schema)
+        pixels = type_columns(cells, options).frame
+        if pixels.shape[1] > math.prod(schema.image_shape) and cells.has_header:
+            pixels = pixels.drop(columns=obvious_target(cells.names) or [])
+        images = _images(pixels.to_numpy(), schema)
         return replace(images, notes=_skipped_note(cells, list(cells.empty_rows)))
     cells, notes = cells.including(schema.types), list(cells.notes)
     if schema.has_header and (sources := _by_name(cells, schema)):
@@ -121,46 +123,44 @@ def _table(cells: Cells, schema: Schema, drop: Sequence[str], options: ReadOptio
     else:
         if schema.has_header and cells.has_header and not cells.omits_zeros:
             _require_all({}, cells, schema)
-        cells = _with_every_feature(cells, schema)
+        if cells.omits_zeros:
+            cells = _with_every_feature(cells, schema)
         sources = _by_position(cells, schema)
         if schema.has_header or cells.has_header:
             notes.append("The columns were matched to the model's by their position.")
     known = {source: schema.types[name] for name, source in sources.items()}
     typed = type_columns(replace(cells, frame=cells.frame[list(known)]), options, known)
     for source, wanted in known.items():
-        if wanted.kind != "text" and typed.frame[source].isna().all():
-            _refuse_words(cells.frame[source], wanted.kind)
-    frame = typed.frame.set_axis(list(sources), axis=1)
-    return _with_empty_rows(
-        frame.reindex(columns=list(schema.features)), cells, (*notes, *typed.notes)
-    )
-
-
-def _with_empty_rows(frame: pd.DataFrame, cells: Cells, notes: tuple[str, ...]) -> NewRows:
-    """Put back the rows of missing cells, without which later predictions would be out of step."""
+        # A stray word is a missing cell, but a column of different words is the wrong column.
+        unread = wanted.kind != "text" and typed.frame[source].isna().all()
+        if unread and sum(is_word(str(cell)) for cell in cells.frame[source].dropna().unique()) > 1:
+            raise InputError(
+                f"Column {quoted(source)} held {wanted.kind}s in training, but has only words "
+                "here. Check the order and the names of the columns."
+            )
+    frame = typed.frame.set_axis(list(sources), axis=1).reindex(columns=list(schema.features))
+    notes += typed.notes
+    # Without the rows of missing cells, later predictions would be out of step.
     if kept := [number for number, is_row in cells.empty_rows.items() if is_row]:
         numbers = sorted([*cells.row_numbers, *kept])
         frame = frame.set_axis(list(cells.row_numbers)).reindex(numbers).reset_index(drop=True)
-        notes += (f"Predicted with every cell missing: {_places(cells, kept)}.",)
+        notes.append(f"Predicted with every cell missing: {counted_places(kept, cells.row_word)}.")
     spacers = [number for number, is_row in cells.empty_rows.items() if not is_row]
-    return NewRows(frame, notes + _skipped_note(cells, spacers))
+    return NewRows(frame, (*notes, *_skipped_note(cells, spacers)))
+
+
+def _with_every_feature(cells: Cells, schema: Schema) -> Cells:
+    """Lay sparse rows out as the model's features, and nothing else."""
+    first = 0 if "feature 0" in cells.names else 1
+    names = [f"feature {first + at}" for at in range(len(schema.features))]
+    if beyond := set(cells.names) - {"label", *names}:
+        raise InputError(f"The file has {min(beyond)}, but the model has only {len(names):,}.")
+    return replace(cells, frame=cells.including(names).frame[names])
 
 
 def _skipped_note(cells: Cells, numbers: list[int]) -> tuple[str, ...]:
-    return (f"Skipped as empty, with no prediction: {_places(cells, numbers)}.",) if numbers else ()
-
-
-def _places(cells: Cells, numbers: list[int]) -> str:
-    return f"{count(len(numbers), cells.row_word)} ({listing(numbers, most=5)})"
-
-
-def _refuse_words(column: "pd.Series[Any]", kind: str) -> None:
-    """A stray word is a missing cell, but a column of different words is the wrong column."""
-    if sum(is_word(str(cell)) for cell in column.dropna().unique()) > 1:
-        raise InputError(
-            f"Column {quoted(str(column.name))} held {kind}s in training, but has only words here. "
-            "Check the order and the names of the columns."
-        )
+    places = counted_places(numbers, cells.row_word) if numbers else ""
+    return (f"Skipped as empty, with no prediction: {places}.",) if places else ()
 
 
 def _by_name(cells: Cells, schema: Schema) -> dict[str, str]:
@@ -189,17 +189,6 @@ def _require_all(sources: dict[str, str], cells: Cells, schema: Schema) -> None:
         )
 
 
-def _with_every_feature(cells: Cells, schema: Schema) -> Cells:
-    """Lay sparse rows out as the model's features, and nothing else."""
-    if not cells.omits_zeros:
-        return cells
-    first = 0 if "feature 0" in cells.names else 1
-    names = [f"feature {first + at}" for at in range(len(schema.features))]
-    if beyond := set(cells.names) - {"label", *names}:
-        raise InputError(f"The file has {min(beyond)}, but the model has only {len(names):,}.")
-    return replace(cells, frame=cells.including(names).frame[names])
-
-
 def _by_position(cells: Cells, schema: Schema) -> dict[str, str]:
     names = cells.names
     if len(names) > len(schema.columns) and cells.has_header:
@@ -220,13 +209,6 @@ def _order_for(width: int, schema: Schema) -> Sequence[str] | None:
     without_target = [name for name in schema.columns if name != schema.target]
     orders = (schema.columns, without_target, schema.features)
     return next((order for order in orders if len(order) == width), None)
-
-
-def _pixels(cells: Cells, schema: Schema, options: ReadOptions) -> Array:
-    frame = type_columns(cells, options).frame
-    if frame.shape[1] > math.prod(schema.image_shape) and cells.has_header:
-        frame = frame.drop(columns=obvious_target(cells.names) or [])
-    return frame.to_numpy()
 
 
 def _images(array: Array, schema: Schema) -> NewRows:

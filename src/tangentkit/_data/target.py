@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from tangentkit._base import flags
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing
-from tangentkit._data.contents import Cells
 from tangentkit._data.encoding.categories import count_categories, find_labels
 from tangentkit._data.encoding.table import Column
 from tangentkit._data.limits import MAX_CLASSES
 from tangentkit._data.names import quoted
-from tangentkit._data.values.numbers import NUMERAL
-from tangentkit._data.values.spelling import label_text, single_spaced
-from tangentkit._data.values.words import is_missing
+from tangentkit._data.values.spelling import NUMERAL, is_missing, label_text, single_spaced
 
 _FEW_CLASSES = 10
 
@@ -37,7 +36,7 @@ def infer_task(target: pd.Series[Any]) -> Literal["classification", "regression"
     """
     if target.dtype.kind == "b" or isinstance(target.dtype, pd.CategoricalDtype):
         return "classification"
-    numbers, words = _parse(_as_column(target))
+    _, numbers, words = _parse(target)
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     slips = len(values) > _FEW_CLASSES and words.sum() <= 0.1 * (words.sum() + counts.sum())
     if len(values) <= 2 or (words.any() and not slips):
@@ -48,8 +47,7 @@ def infer_task(target: pd.Series[Any]) -> Literal["classification", "regression"
 
 def numeric_target(target: pd.Series[Any]) -> Array:
     """Return the target as finite float64 numbers."""
-    column = _as_column(target)
-    numbers, words = _parse(column)
+    column, numbers, words = _parse(target)
     if words.any():
         advice = ", but regression needs numbers. Correct it, or treat the target as classes."
         column.refuse(int(words.argmax()), advice)
@@ -88,19 +86,16 @@ def match_classes(wanted: Sequence[str], classes: Iterable[Any]) -> list[Any]:
     return [present[place] for place in places]
 
 
-def _as_column(target: pd.Series[Any]) -> Column:
+def _parse(target: pd.Series[Any]) -> tuple[Column, Array, Array]:
+    """Return the column, its cells as numbers, NaN where there is none, and which hold words."""
     title = "The target" if target.name is None else f"The target {label_text(target.name)!r}"
-    return Column(title, target, np.arange(len(target)))
-
-
-def _parse(column: Column) -> tuple[Array, Array]:
-    """Return the cells as numbers, NaN where there is none, and which cells hold words."""
-    if column.cells.dtype.kind in "biuf":
-        numbers = column.cells.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
-        return numbers, np.zeros(len(numbers), dtype=bool)
+    column = Column(title, target, np.arange(len(target)))
+    if target.dtype.kind in "biuf":
+        numbers = target.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
+        return column, numbers, np.zeros(len(numbers), dtype=bool)
     numbers = np.array([float(t) if NUMERAL.fullmatch(t) else np.nan for t in column.labels])
     words = np.isnan(numbers) & ~np.fromiter(map(is_missing, column.labels), bool)
-    return numbers[column.codes], words[column.codes]
+    return column, numbers[column.codes], words[column.codes]
 
 
 def _are_codes(values: Array, counts: Array) -> bool:
@@ -108,25 +103,13 @@ def _are_codes(values: Array, counts: Array) -> bool:
         return False
     unused = float(values[-1]) - float(values[0]) + 1 - len(values)
     if len(values) <= _FEW_CLASSES:
-        return unused <= 2 and not _is_count(values, counts)
+        tail = counts[counts.argmax() :]
+        dwindles = (np.diff(tail) <= np.sqrt(tail[:-1]) + 1).all() and counts[-1] <= tail[0] / 10
+        is_count = len(values) >= 5 and values[0] == 0 and dwindles
+        return unused <= 2 and not is_count
     # The allowance covers the chance spread of equal classes in a small sample.
     even = counts.var() <= (0.3 * counts.mean()) ** 2 + 1.5 * counts.mean()
     return bool(values[0] in (0, 1) and unused == 0 and even and counts.mean() >= 5)
-
-
-def _is_count(values: Array, counts: Array) -> bool:
-    tail = counts[counts.argmax() :]
-    dwindles = (np.diff(tail) <= np.sqrt(tail[:-1]) + 1).all() and counts[-1] <= tail[0] / 10
-    return bool(len(values) >= 5 and values[0] == 0 and dwindles)
-
-
-def find_spellings(cells: Cells, name: str, values: pd.Series[Any]) -> dict[Any, str]:
-    """Return how the file most often writes each value that is not text: 7 may be 007."""
-    if values.dtype == object or values.nunique() > MAX_CLASSES:
-        return {}
-    written = (cells.written([name]) if cells.written else cells.frame)[name]
-    pairs = pd.DataFrame({"value": values.array, "written": written.array}).value_counts()
-    return {value: label_text(text).strip() for value, text in reversed(pairs.index.tolist())}
 
 
 def merge_spellings(target: pd.Series[Any], notes: list[str]) -> pd.Series[Any]:
@@ -146,3 +129,50 @@ def merge_spellings(target: pd.Series[Any], notes: list[str]) -> pd.Series[Any]:
     if changes:
         notes.append(f"In the target, other spellings of a class were read: {listing(changes, 5)}.")
     return target.map(commonest).astype(object)
+
+
+def judge_task(target: pd.Series[Any], spellings: Iterable[str], notes: list[str]) -> str:
+    """Guess the task. Numbers written like 007 are codes, whatever their values."""
+    padded = any(re.fullmatch(r"0\d+", text) for text in spellings)
+    are_codes = padded and 3 * target.nunique() <= len(target)
+    task = "classification" if are_codes else infer_task(target)
+    if pd.api.types.is_numeric_dtype(target):
+        reading = "classes" if task == "classification" else "a quantity"
+        notes.append(f"The target's numbers are taken as {reading}; {flags.TASK} changes that.")
+    return task
+
+
+def read_classes(target: pd.Series[Any]) -> tuple[tuple[str, ...], Array]:
+    """Return the classes' names, and each row's class number."""
+    values, truth = code_labels(target.to_numpy())
+    names = tuple(map(label_text, values[: MAX_CLASSES + 1]))
+    if len(values) < 2:
+        raise InputError(
+            f"The target {target.name!r} has only one class, {names[0]!r}, so there is nothing "
+            f"to learn. Check {flags.TARGET}."
+        )
+    if len(values) > MAX_CLASSES:
+        raise InputError(
+            f"The target {target.name!r} has {len(values):,} classes, such as "
+            f"{listing(map(repr, names[:3]))}, and the limit is {MAX_CLASSES:,}. "
+            f"Check {flags.TARGET}, or give {flags.TASK} regression for a number."
+        )
+    return names, truth
+
+
+def read_quantity(target: pd.Series[Any]) -> Array:
+    truth = numeric_target(target)
+    if truth.min() == truth.max():
+        raise InputError(
+            f"The target {target.name!r} is {truth[0]:g} in every row, so there is nothing to "
+            f"learn. Check {flags.TARGET}."
+        )
+    return truth
+
+
+def stratified_order(truth: Array, rng: np.random.Generator) -> Array:
+    """Shuffle so that every leading part has the classes in about their overall shares."""
+    order = rng.permutation(len(truth))
+    members = pd.Series(truth[order]).groupby(truth[order])
+    progress = members.cumcount().to_numpy() / members.transform("size").to_numpy()
+    return order[np.argsort(progress, kind="stable")]

@@ -13,8 +13,8 @@ from tangentkit._base.memory import require_memory
 from tangentkit._base.samples import AnySamples, Samples, arrays_of, read_samples
 from tangentkit._base.validation import as_real_array, as_samples, require_sample_shape
 from tangentkit._data.encoding import TableEncoder
-from tangentkit._data.encoding.artefacts import FILL_DISTANCE, NO_LIMIT, fill_limits, is_constant
-from tangentkit._data.encoding.frames import to_pandas
+from tangentkit._data.encoding.scaling import FILL_DISTANCE, NO_LIMIT, fill_limits, is_constant
+from tangentkit._data.encoding.table import to_pandas
 from tangentkit._estimators.settings import Settings
 from tangentkit._estimators.state import State, require, shaped_entry
 from tangentkit._estimators.views import Columns

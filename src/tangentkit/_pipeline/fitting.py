@@ -13,29 +13,25 @@ from tangentkit._data.dataset import Dataset
 from tangentkit._data.leaks import warn_of_leaks
 from tangentkit._data.names import quoted
 from tangentkit._data.schema import Schema
-from tangentkit._data.target import merge_spellings
-from tangentkit._data.training_rows import (
+from tangentkit._data.target import (
+    code_labels,
     judge_task,
+    merge_spellings,
     read_classes,
     read_quantity,
-    rows_with_target,
     stratified_order,
 )
-from tangentkit._data.values.spelling import label_text
+from tangentkit._data.values.spelling import label_text, whole_as_integers
 from tangentkit._estimators.classifier import NTKClassifier
 from tangentkit._estimators.regressor import NTKRegressor
-from tangentkit._estimators.solvers import Solver
-from tangentkit._models.architecture import Architecture
 from tangentkit._storage.saving import save
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Fit:
     """`guess` is the best constant prediction."""
 
     estimator: NTKClassifier | NTKRegressor
-    task: str
-    is_table: bool
     n_rows: int
     notes: list[str]
     guess: str
@@ -43,18 +39,11 @@ class Fit:
 
 
 def fit_dataset(
-    dataset: Dataset,
-    out: Path,
-    *,
-    task: str | None,
-    model: Architecture | None,
-    alpha: float | None,
-    max_rows: int | None,
-    solver: Solver | str,
-    max_bytes: float | None,
+    dataset: Dataset, out: Path, *, task: str | None, max_rows: int | None, **parameters: Any
 ) -> Fit:
+    """`parameters` are the estimator's."""
     notes = list(dataset.notes)
-    rows = rows_with_target(dataset, notes)
+    rows = dataset.rows_with_target(notes)
     if len(rows) < 2:
         raise InputError(
             f"{dataset.name} has {count(len(rows), 'row')} with a target, and fitting needs at "
@@ -73,14 +62,7 @@ def fit_dataset(
     features = dataset.features
     X = features.iloc[rows] if isinstance(features, pd.DataFrame) else features[rows]
     y = _as_classes(target) if classify else truth
-    kind = NTKClassifier if classify else NTKRegressor
-    estimator = kind(
-        model,
-        alpha="auto" if alpha is None else alpha,
-        solver=solver,
-        max_bytes=max_bytes,
-        random_state=0,
-    )
+    estimator = (NTKClassifier if classify else NTKRegressor)(random_state=0, **parameters)
     try:
         estimator.fit(X, y)
     except MemoryError as error:
@@ -97,7 +79,7 @@ def fit_dataset(
 
     labels: tuple[str, ...] = ()
     if classify:
-        _, firsts, sizes = np.unique(y, return_index=True, return_counts=True)
+        _, firsts, sizes = np.unique(code_labels(y)[1], return_index=True, return_counts=True)
         classes = target.iloc[firsts].tolist()
         labels = tuple(dataset.spellings.get(each, label_text(each)) for each in classes)
         guess, guess_score = quoted(labels[sizes.argmax()]), sizes.max() / len(y)
@@ -110,22 +92,14 @@ def fit_dataset(
     estimator._schema = _schema(dataset, estimator, labels)
     out.parent.mkdir(parents=True, exist_ok=True)
     save(estimator, out)
-    return Fit(
-        estimator=estimator,
-        task=task,
-        is_table=not dataset.is_image,
-        n_rows=len(rows),
-        notes=notes,
-        guess=guess,
-        guess_score=guess_score,
-    )
+    return Fit(estimator, len(rows), notes, guess, guess_score)
 
 
 def _as_classes(target: "pd.Series[Any]") -> Array:
     """Keep whole numbers and booleans, for those who load the model, and make the rest text."""
     values = np.array(target.tolist())
-    if values.dtype.kind == "f" and np.all((values % 1 == 0) & (np.abs(values) < 2**53)):
-        return values.astype(np.int64)
+    if values.dtype.kind == "f":
+        values = whole_as_integers(values)
     if values.dtype.kind in "biu":
         return values
     return np.array([label_text(value) for value in target], dtype=object)

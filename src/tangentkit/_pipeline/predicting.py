@@ -3,11 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from tangentkit._base.arrays import Array
@@ -16,7 +15,7 @@ from tangentkit._base.files import write_text
 from tangentkit._base.progress import task
 from tangentkit._data.names import column_names, quoted
 from tangentkit._data.new_rows import NewRows, read_new_rows
-from tangentkit._data.options import ReadOptions
+from tangentkit._data.reading import ReadOptions
 from tangentkit._data.schema import Schema
 from tangentkit._data.values.column import Kind
 from tangentkit._data.values.spelling import label_text
@@ -27,6 +26,7 @@ from tangentkit._estimators.regressor import NTKRegressor
 from tangentkit._storage.saving import load
 
 _KINDS: dict[str, Kind] = {"number": "number", "date": "date"}
+_INTERVAL = ("prediction", "lower", "upper")
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 # Where the separator is a semicolon or a tab, a spreadsheet starts a new cell after one.
 _FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[-+=@＝＋－＠].)', re.DOTALL)
@@ -52,8 +52,12 @@ def predict_file(
         rows = read_new_rows(data, schema, options, drop=drop, array=array)
     with task("Predicting"):
         columns = _prediction_columns(estimator, schema, rows.features, coverage)
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_inert, columns))
+    writer.writerows(map(_inert, row) for row in zip(*columns.values(), strict=True))
     out.parent.mkdir(parents=True, exist_ok=True)
-    _write_csv(out, columns)
+    write_text(out, text.getvalue())
     return rows
 
 
@@ -86,9 +90,19 @@ def _prediction_columns(
     if isinstance(features, pd.DataFrame):
         names = getattr(estimator, "feature_names_in_", None)
         X = features.to_numpy() if names is None else features.set_axis(list(names), axis=1)
-    _warn_of_unseen(estimator, X)
+    preprocessor = estimator._preprocessor
+    if isinstance(preprocessor, Table) and (unseen := preprocessor.encoder.unseen(X)):
+        places = [f"{quoted(name)} ({listing(map(quoted, unseen[name]), 3)})" for name in unseen]
+        warn(f"Categories that training never had count as average ones, in {listing(places)}.")
     if isinstance(estimator, NTKRegressor):
-        return _quantities(estimator, X, coverage or 0.9)
+        interval = estimator.predict_interval(X, coverage or 0.9)
+        parts = {name: getattr(interval, name).reshape(len(X), -1) for name in _INTERVAL}
+        outputs = parts["prediction"].shape[1]
+        return {
+            name if outputs == 1 else f"{name}_{output}": part[:, output].tolist()
+            for output in range(outputs)
+            for name, part in parts.items()
+        }
     if coverage is not None:
         raise InputError("--coverage is for regression, but this model predicts classes.")
     probabilities = estimator.predict_proba(X)
@@ -96,36 +110,6 @@ def _prediction_columns(
     for label, column in zip(schema.labels, probabilities.T, strict=True):
         columns[f"probability_{label}"] = column.tolist()
     return columns
-
-
-def _warn_of_unseen(estimator: NTKClassifier | NTKRegressor, X: Any) -> None:
-    if not isinstance(preprocessor := estimator._preprocessor, Table):
-        return
-    if unseen := preprocessor.encoder.unseen(X):
-        places = [
-            f"{quoted(name)} ({listing(map(quoted, labels), 3)})" for name, labels in unseen.items()
-        ]
-        warn(f"Categories that training never had count as average ones, in {listing(places)}.")
-
-
-def _quantities(estimator: NTKRegressor, X: Any, coverage: float) -> dict[str, list[Any]]:
-    interval = estimator.predict_interval(X, coverage)
-    names = ("prediction", "lower", "upper")
-    parts = np.stack([getattr(interval, name).reshape(len(X), -1) for name in names])
-    outputs = parts.shape[2]
-    return {
-        name if outputs == 1 else f"{name}_{output}": part[:, output].tolist()
-        for output in range(outputs)
-        for name, part in zip(names, parts, strict=True)
-    }
-
-
-def _write_csv(path: Path, columns: Mapping[str, Iterable[str | float]]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_inert, columns))
-    writer.writerows(map(_inert, row) for row in zip(*columns.values(), strict=True))
-    write_text(path, text.getvalue())
 
 
 def _inert(cell: str | float) -> str | float:

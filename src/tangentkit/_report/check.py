@@ -3,23 +3,25 @@
 import math
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tangentkit._analysis.analysis import Analysis
 from tangentkit._analysis.cost import multiply_adds
+from tangentkit._analysis.forecast import Forecast
 from tangentkit._analysis.regime.verdict import Regime
-from tangentkit._base.arrays import Array, root_mean_square
+from tangentkit._base.arrays import root_mean_square
 from tangentkit._base.errors import DivergenceWarning, LearningRateWarning
 from tangentkit._base.validation import as_columns
-from tangentkit._data.training_rows import stratified_order
+from tangentkit._data.target import stratified_order
 from tangentkit._layers.dense import affine_layers
 from tangentkit._layers.inputs import is_spatial
 from tangentkit._models.architecture import Architecture
 from tangentkit._models.network import Network
-from tangentkit._report.preparation import Rows, Sample
+from tangentkit._report.preparation import Sample
 from tangentkit._report.settings import Settings
-from tangentkit._report.targets import Classes
+from tangentkit._training.runs import TrainingRun
 
 # Multiply-adds for the whole run: about ten seconds on a laptop.
 _BUDGET = 1.5e11
@@ -33,37 +35,22 @@ _CONVOLUTION_PASSES = 9
 _MIN_PER_NEURON = 64
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Check:
-    """Losses at `steps`, of which `real` stops short if training diverged."""
+    """A real run, which stops short if it diverged, and the forecasts of it."""
 
-    width: int
+    run: TrainingRun[Any]
+    forecast: Forecast
+    forecast_from_zero: Forecast
     n_rows: int
-    learning_rate: float
-    steps: Array
-    real: Array
-    forecast: Array
-    forecast_from_zero: Array
-    diverged: bool
-    kernel_drift: float
-    weight_movement: float
-    forecast_weight_movement: float
     prediction_gap: float | None
     # What the width rule expects of this very run, if its rate is stable.
     expected: Regime | None
 
-    @property
-    def forecast_error(self) -> float:
-        return self._error(self.forecast)
-
-    @property
-    def error_from_zero(self) -> float:
-        return self._error(self.forecast_from_zero)
-
-    def _error(self, forecast: Array) -> float:
-        if self.diverged:
+    def error(self, forecast: Forecast) -> float:
+        if self.run.diverged:
             return math.inf
-        return float(np.abs(np.sqrt(forecast) - np.sqrt(self.real)).max())
+        return float(np.abs(np.sqrt(forecast.mse) - np.sqrt(self.run.mse)).max())
 
 
 def default_width(model: Architecture, shape: tuple[int, ...]) -> int:
@@ -88,8 +75,11 @@ def check_forecast(
     """Train on as many rows as the budget allows, at `relative_rate` times their rate limit."""
     spatial = is_spatial(settings.model._layers())
     last = settings.steps or (_CONVOLUTION_STEPS if spatial else _STEPS)
-    chosen, unseen = _choose_rows(sample, settings.check_rows or _affordable(network, last), rng)
-    train, analysis = sample.analysed[chosen], whole._subset(chosen)
+    rows, wanted = sample.analysed, settings.check_rows or _affordable(network, last)
+    stratify = sample.task == "classification"
+    order = stratified_order(rows.truth, rng) if stratify else rng.permutation(len(rows))
+    chosen, unseen = np.sort(order[:wanted]), sample.held_out or rows[order[wanted:]]
+    train, analysis = rows[chosen], whole._subset(chosen)
     unseen = unseen[: _MAX_UNSEEN_IMAGES if spatial else _MAX_UNSEEN_ROWS]
     rate, steps = relative_rate * analysis.max_learning_rate, np.arange(last + 1)
     with warnings.catch_warnings():
@@ -105,21 +95,7 @@ def check_forecast(
     if len(unseen) and relative_rate < 1 and not run.diverged:
         outputs = analysis.predict(train.y, unseen.X, rate, last, initial=network).mean
         gap = root_mean_square(as_columns(run.network.predict(unseen.X)) - outputs)
-    return Check(
-        width=network.width,
-        n_rows=len(train),
-        learning_rate=rate,
-        steps=steps,
-        real=run.mse,
-        forecast=forecast.mse,
-        forecast_from_zero=from_zero.mse,
-        diverged=run.diverged,
-        kernel_drift=run.kernel_drift,
-        weight_movement=run.weight_movement,
-        forecast_weight_movement=forecast.weight_movement,
-        prediction_gap=gap,
-        expected=expected,
-    )
+    return Check(run, forecast, from_zero, len(train), gap, expected)
 
 
 def _affordable(network: Network, steps: int) -> int:
@@ -134,11 +110,3 @@ def _affordable(network: Network, steps: int) -> int:
     per_neuron = np.minimum(rows, 2 * features) + 3 * (width * between_hidden + network.n_outputs)
     costs = float(copies * steps * width) * rows * np.maximum(per_neuron, _MIN_PER_NEURON)
     return int(rows[costs <= _BUDGET].max(initial=_MIN_ROWS))
-
-
-def _choose_rows(sample: Sample, wanted: int, rng: np.random.Generator) -> tuple[Array, Rows]:
-    rows = sample.analysed
-    stratify = isinstance(sample.coding, Classes)
-    order = stratified_order(rows.truth, rng) if stratify else rng.permutation(len(rows))
-    unseen = rows[order[wanted:]] if sample.held_out is None else sample.held_out
-    return np.sort(order[:wanted]), unseen

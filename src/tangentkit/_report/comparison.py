@@ -17,14 +17,12 @@ from tangentkit._comparison.result import Comparison
 from tangentkit._data.dataset import Dataset
 from tangentkit._models.architecture import Architecture
 from tangentkit._models.presets import MLP, ConvNet, TwoLayer
-from tangentkit._report.caught import caught_warnings
-from tangentkit._report.defaults import FAN_IN_NOTE, row_length, row_limit
 from tangentkit._report.drawing import GREEN, GREY, ORANGE, inline, svg
-from tangentkit._report.html import render, write_page
+from tangentkit._report.html import caught_warnings, render, write_page
 from tangentkit._report.page import data_record
 from tangentkit._report.preparation import Sample, prepare
 from tangentkit._report.sentences import score_text
-from tangentkit._report.settings import Sampling
+from tangentkit._report.settings import FAN_IN_NOTE, Sampling, row_length, row_limit
 
 _MAX_ROWS = 2000
 _FOR_ANY = (TwoLayer(), MLP(hidden_layers=1, bias_std=0.5), MLP(), MLP(hidden_layers=5))
@@ -37,12 +35,11 @@ _FOR_IMAGES = (ConvNet(), ConvNet(conv_layers=4))
 _POOLED = ConvNet(conv_layers=4, readout="average")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class DatasetComparison:
     comparison: Comparison
     sample: Sample
     seed: int
-    notes: list[str]
     warnings: list[str]
 
 
@@ -60,8 +57,9 @@ def compare_dataset(
     limit = sampling.max_rows or min(row_limit(m, dataset, _MAX_ROWS) for _, m in named)
     with caught_warnings() as warnings:
         # The first of the report's streams, so that the two commands draw the same rows.
-        sample = prepare(dataset, sampling, limit, np.random.default_rng(sampling.seed).spawn(1)[0])
-        rows, notes = sample.analysed, list(sample.notes)
+        rng = np.random.default_rng(sampling.seed).spawn(1)[0]
+        sample = prepare(dataset, sampling, limit, rng, max_held_out=0)
+        rows, notes = sample.analysed, sample.notes
         if with_defaults and dataset.is_image and _POOLED not in dict(named).values():
             if (affordable := row_limit(_POOLED, dataset, len(rows))) == len(rows):
                 named = [*named, (brief(_POOLED), _POOLED)]
@@ -76,9 +74,7 @@ def compare_dataset(
         comparison = rank(
             told_apart(named), rows.X, rows.truth, gain, task=sample.task, alpha="auto", loss=loss
         )
-    return DatasetComparison(
-        comparison=comparison, sample=sample, seed=sampling.seed, notes=notes, warnings=warnings
-    )
+    return DatasetComparison(comparison, sample, sampling.seed, warnings)
 
 
 def write_comparison(result: DatasetComparison, folder: Path) -> Path:
@@ -86,7 +82,7 @@ def write_comparison(result: DatasetComparison, folder: Path) -> Path:
     comparison = result.comparison
     record = data_record(result.sample) | {
         "seed": result.seed,
-        "preprocessing": result.notes,
+        "preprocessing": result.sample.notes,
         "warnings": result.warnings,
         "metric": comparison.metric,
         "baseline": comparison.baseline,

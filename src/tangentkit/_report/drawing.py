@@ -11,14 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, NullFormatter, NullLocator
 
-INK, BLUE, ORANGE, GREEN, PURPLE, GREY = (
-    "#1f2933",
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#cc79a7",
-    "#8b95a1",
-)
+INK, GREY = "#1f2933", "#8b95a1"
+BLUE, ORANGE, GREEN, PURPLE = "#0072b2", "#d55e00", "#009e73", "#cc79a7"
 
 _STYLE: dict[Any, Any] = {
     "axes.edgecolor": GREY,

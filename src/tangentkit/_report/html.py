@@ -1,6 +1,9 @@
-"""Filling a page template. Everything is escaped unless the template marks it safe."""
+"""Making a page, with its warnings. Everything is escaped unless the template marks it safe."""
 
 import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tangentkit import __version__
 from tangentkit._base import strict_json
+from tangentkit._base.errors import LabelConflictWarning, TangentkitWarning
 from tangentkit._base.files import Output, write_text
 
 
@@ -49,3 +53,19 @@ def figure_text(value: Any) -> str:
         text = f"{value:,.0f}" if 1e3 <= abs(value) < 1e6 else f"{value:.3g}"
         return text.replace("inf", "∞").replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
     return str(value)
+
+
+@contextmanager
+def caught_warnings() -> Iterator[list[str]]:
+    """Yield a list that is filled at the end. Other libraries' warnings are passed on."""
+    ours: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", TangentkitWarning)
+        # The report names conflicting rows itself, by their place in the file.
+        warnings.simplefilter("ignore", LabelConflictWarning)
+        yield ours
+    for each in caught:
+        if not issubclass(each.category, TangentkitWarning):
+            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+        elif str(each.message) not in ours:
+            ours.append(str(each.message))

@@ -15,10 +15,9 @@ from tangentkit._analysis.laziness.rows import labelled_rows
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import warn
 from tangentkit._models.network import Network
-from tangentkit._report.caught import caught_warnings
 from tangentkit._report.drawing import BLUE, inline, short_text, svg
-from tangentkit._report.figures import draw_spectrum
-from tangentkit._report.html import render, write_page
+from tangentkit._report.html import caught_warnings, render, write_page
+from tangentkit._report.page import draw_spectrum
 from tangentkit._report.sentences import Finding, safe_limit
 
 _MAX_LAYERS = 20

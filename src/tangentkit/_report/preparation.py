@@ -1,4 +1,4 @@
-"""From a data set as read to the rows that are analysed, with a note of each step."""
+"""From a data set as read to the rows and labels that are analysed, with a note of each step."""
 
 from dataclasses import dataclass, replace
 
@@ -6,16 +6,22 @@ import numpy as np
 import pandas as pd
 
 from tangentkit._base.arrays import Array, directions
+from tangentkit._base.duplicates import distinct_rows
 from tangentkit._base.errors import InputError, count, listing, warn
 from tangentkit._base.validation import as_samples
 from tangentkit._data.dataset import Dataset
 from tangentkit._data.encoding import ColumnReading, TableEncoder
 from tangentkit._data.leaks import warn_of_leaks
-from tangentkit._data.target import match_classes, merge_spellings
-from tangentkit._data.training_rows import judge_task, rows_with_target, stratified_order
+from tangentkit._data.target import (
+    judge_task,
+    match_classes,
+    merge_spellings,
+    read_classes,
+    read_quantity,
+    stratified_order,
+)
 from tangentkit._data.values.spelling import label_text
 from tangentkit._report.settings import Sampling
-from tangentkit._report.targets import Classes, Quantity, read_target
 
 _MIN_ROWS = 4
 _FEW_INPUTS = 5
@@ -23,6 +29,60 @@ _FEW_INPUTS = 5
 _MIN_HELD_OUT = 1000
 # Rows that agree to this many decimals differ only by the rounding of their scaling.
 _SAME_ROW_DECIMALS = 12
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Class numbers become ±1, or centred one-hot rows of mean square 1."""
+
+    names: tuple[str, ...]
+    metric = "accuracy"
+
+    def encode(self, truth: Array) -> Array:
+        k = len(self.names)
+        if k == 2:
+            return 2.0 * truth[:, None] - 1
+        return (k * (truth[:, None] == np.arange(k)) - 1) / np.sqrt(k - 1)
+
+    def decode(self, outputs: Array) -> Array:
+        return (outputs[:, 0] > 0).astype(int) if len(self.names) == 2 else outputs.argmax(axis=1)
+
+    def score(self, truth: Array, predicted: Array) -> float:
+        return float(np.mean(truth == predicted))
+
+    def describe(self) -> str:
+        if len(self.names) == 2:
+            return f"Class “{self.names[0]}” is −1 and class “{self.names[1]}” is +1."
+        return (
+            f"Each of the {len(self.names):,} classes has an output. The labels are one-hot, "
+            "centred and scaled to a mean square of 1."
+        )
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A numeric target is standardised."""
+
+    centre: float
+    spread: float
+    metric = "r2"
+
+    def encode(self, truth: Array) -> Array:
+        return (truth[:, None] - self.centre) / self.spread
+
+    def decode(self, outputs: Array) -> Array:
+        return outputs[:, 0] * self.spread + self.centre
+
+    def score(self, truth: Array, predicted: Array) -> float:
+        variance = np.var(self.encode(truth))
+        error = np.mean(((truth - predicted) / self.spread) ** 2)
+        return float(1 - error / variance) if variance else float("nan")
+
+    def describe(self) -> str:
+        return (
+            f"The target is standardised (mean {self.centre:.4g}, "
+            f"standard deviation {self.spread:.4g})."
+        )
 
 
 @dataclass(frozen=True)
@@ -35,6 +95,9 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.X)
+
+    def scaled(self, factor: float) -> "Rows":
+        return replace(self, X=factor * self.X)
 
     def __getitem__(self, chosen: Array | slice) -> "Rows":
         return Rows(self.X[chosen], self.y[chosen], self.truth[chosen])
@@ -51,31 +114,35 @@ class Sample:
     held_out: Rows | None
     groups: Array
     row_numbers: Array
-    notes: tuple[str, ...]
+    notes: list[str]
     columns: tuple[ColumnReading, ...]
-
-    def scaled(self, factor: float) -> "Sample":
-        analysed, held_out = self.analysed, self.held_out
-        return replace(
-            self,
-            analysed=replace(analysed, X=factor * analysed.X),
-            held_out=held_out and replace(held_out, X=factor * held_out.X),
-        )
 
 
 def prepare(
-    dataset: Dataset,
-    settings: Sampling,
-    limit: int,
-    rng: np.random.Generator,
-    max_held_out: int = 0,
+    dataset: Dataset, settings: Sampling, limit: int, rng: np.random.Generator, max_held_out: int
 ) -> Sample:
     notes = list(dataset.notes)
     dataset = replace(dataset, target=merge_spellings(dataset.target, notes))
     task, usable = _usable_rows(dataset, settings, notes)
-    coding, truth = read_target(dataset.target.iloc[usable], task)
+    coding: Classes | Quantity
+    if stratify := task == "classification":
+        names, truth = read_classes(dataset.target.iloc[usable])
+        coding = Classes(names)
+    else:
+        truth = read_quantity(dataset.target.iloc[usable])
+        size = np.abs(truth).max()
+        coding = Quantity(size * np.mean(truth / size), size * np.std(truth / size))
 
-    chosen, spare = _subsample(truth, isinstance(coding, Classes), limit, rng, notes)
+    if len(truth) <= limit:
+        order = np.arange(len(truth))
+        notes.append(f"All {len(truth):,} rows are analysed.")
+    else:
+        order = stratified_order(truth, rng) if stratify else rng.permutation(len(truth))
+        notes.append(
+            f"A random sample of {limit:,} of the {len(truth):,} rows is analysed"
+            f"{', with the classes in proportion' if stratify else ''}; --max-rows changes that."
+        )
+    chosen, spare = np.sort(order[:limit]), order[limit:]
     spare = spare[: max_held_out if len(spare) >= min(_MIN_HELD_OUT, limit) else 0]
     n, both = len(chosen), np.concatenate([chosen, spare])
     X, columns = _features(dataset, usable[both], n, notes)
@@ -98,14 +165,14 @@ def prepare(
         held_out=rows[n:] if len(spare) else None,
         groups=groups,
         row_numbers=dataset.row_numbers[usable[chosen]],
-        notes=tuple(notes),
+        notes=notes,
         columns=columns,
     )
 
 
 def _usable_rows(dataset: Dataset, settings: Sampling, notes: list[str]) -> tuple[str, Array]:
     target = dataset.target
-    usable = rows_with_target(dataset, notes)
+    usable = dataset.rows_with_target(notes)
     if settings.classes:
         if settings.task == "regression":
             raise InputError("--classes picks classes, so it cannot go with --task regression.")
@@ -119,21 +186,6 @@ def _usable_rows(dataset: Dataset, settings: Sampling, notes: list[str]) -> tupl
         )
     task = "classification" if settings.classes else settings.task
     return task or judge_task(target.iloc[usable], dataset.spellings.values(), notes), usable
-
-
-def _subsample(
-    truth: Array, stratify: bool, limit: int, rng: np.random.Generator, notes: list[str]
-) -> tuple[Array, Array]:
-    n = len(truth)
-    if n <= limit:
-        notes.append(f"All {n:,} rows are analysed.")
-        return np.arange(n), np.arange(0)
-    order = stratified_order(truth, rng) if stratify else rng.permutation(n)
-    notes.append(
-        f"A random sample of {limit:,} of the {n:,} rows is analysed"
-        f"{', with the classes in proportion' if stratify else ''}; --max-rows changes that."
-    )
-    return np.sort(order[:limit]), order[limit:]
 
 
 def _features(
@@ -174,6 +226,5 @@ def _to_unit_norm(X: Array, groups: Array, notes: list[str]) -> tuple[Array, Arr
 
 
 def _identical_rows(X: Array) -> Array:
-    numbers: dict[bytes, int] = {}
-    # Adding zero turns −0 into 0.
-    return np.array([numbers.setdefault((row + 0.0).tobytes(), len(numbers)) for row in X])
+    """Number the distinct rows as they first appear, which the seeded draws depend on."""
+    return pd.factorize(distinct_rows(X)[1])[0]

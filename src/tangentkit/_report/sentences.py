@@ -137,18 +137,18 @@ def _complexity(findings: Findings) -> Finding:
 
 def _check(findings: Findings) -> Finding:
     check = findings.check
-    trained = f"At width {check.width:,}, on {check.n_rows:,} rows"
-    if check.diverged:
+    trained = f"At width {check.run.network.width:,}, on {check.n_rows:,} rows"
+    if check.run.diverged:
         return (
             "A real network diverged.",
             f"{trained}, its loss blew up and training was stopped. Lower --learning-rate or "
             "raise --width.",
         )
-    error = check.forecast_error
+    error = check.error(check.forecast)
     if not error < 1e3:
         return (
             "A real network did not follow the forecast.",
-            f"{trained}, it ended with a mean squared error of {check.real[-1]:.2g}, while the "
+            f"{trained}, it ended with a mean squared error of {check.run.mse[-1]:.2g}, while the "
             "forecast grows without bound. Just past the limit, a real network often recovers.",
         )
     how = (
@@ -156,12 +156,12 @@ def _check(findings: Findings) -> Finding:
     )
     detail = (
         f"{trained}, its √mse was within {error:.2g} of the forecast throughout "
-        f"{count(int(check.steps[-1]), 'step')}."
+        f"{count(int(check.forecast.steps[-1]), 'step')}."
     )
     if not findings.settings.model.zero_output:
         detail += (
             " A forecast that ignores the untrained output is off by up to "
-            f"{check.error_from_zero:.2g}."
+            f"{check.error(check.forecast_from_zero):.2g}."
         )
     return f"A real network {how} the forecast.", detail
 

@@ -11,8 +11,7 @@ import numpy as np
 
 from tangentkit._base.arrays import Array
 from tangentkit._data.encoding.table import Column
-from tangentkit._data.values.spelling import fold
-from tangentkit._data.values.words import BOOLEANS, MISSING_IN_TEXT, is_missing
+from tangentkit._data.values.spelling import BOOLEANS, MISSING_IN_TEXT, fold, is_missing
 
 MAX_CATEGORIES = 256
 

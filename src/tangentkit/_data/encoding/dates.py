@@ -15,8 +15,7 @@ from tangentkit._data.encoding.measures import describe_strays
 from tangentkit._data.encoding.scaling import weighted_sum
 from tangentkit._data.encoding.table import Column
 from tangentkit._data.values.column import TextColumn
-from tangentkit._data.values.dates import ZONED, parse_dates
-from tangentkit._data.values.words import is_missing
+from tangentkit._data.values.spelling import ZONED, is_missing, parse_dates
 
 _DAY = 86_400
 _YEAR = 31_556_952

@@ -12,11 +12,10 @@ from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import require_memory
 from tangentkit._base.weights import as_weights, row_counts
-from tangentkit._data.encoding.artefacts import NO_LIMIT
 from tangentkit._data.encoding.categories import Categories
 from tangentkit._data.encoding.dates import Date
 from tangentkit._data.encoding.measures import Duration, Number, Rank
-from tangentkit._data.encoding.scaling import Scaling
+from tangentkit._data.encoding.scaling import NO_LIMIT, Scaling
 from tangentkit._data.encoding.state import DAMAGED, frozen_fields, plain_fields, seal, unseal
 from tangentkit._data.encoding.survey import Rule, Survey, read_measures
 from tangentkit._data.encoding.table import Table

@@ -15,9 +15,7 @@ from tangentkit._base.errors import listing
 from tangentkit._data.encoding.categories import find_labels
 from tangentkit._data.encoding.table import EXACT_INTEGERS, Column
 from tangentkit._data.values.column import TextColumn
-from tangentkit._data.values.numbers import NUMERAL
-from tangentkit._data.values.spelling import label_text, single_spaced
-from tangentkit._data.values.words import is_missing
+from tangentkit._data.values.spelling import NUMERAL, is_missing, label_text, single_spaced
 
 NOT_FINITE = ", but numbers must be finite and within float64. Replace it or leave the cell empty."
 _SPAN = re.compile(r"(-?[0-9]+ days?,? \+?)?[0-9]+:[0-5][0-9](:[0-5][0-9](\.[0-9]+)?)?")

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -27,29 +28,26 @@ def unseal(state: Any) -> dict[str, Any]:
             f"The saved column encoding has format {state['format']}, but this version reads only "
             f"up to {_FORMAT}. Upgrade tangentkit."
         )
-    try:
-        intact = state["format"] == _FORMAT and state["checksum"] == _checksum(state["content"])
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(DAMAGED) from error
-    if not intact:
-        raise InputError(DAMAGED)
-    return state["content"]
+    with suppress(KeyError, TypeError, ValueError):
+        if state["format"] == _FORMAT and state["checksum"] == _checksum(state["content"]):
+            return state["content"]
+    raise InputError(DAMAGED)
 
 
 def plain_fields(part: Any) -> dict[str, Any]:
     """Return a dataclass's fields, with lists for arrays and tuples, less any left unset."""
-    values = {field: getattr(part, field.name) for field in dataclasses.fields(part)}
-    return {f.name: _plain(v) for f, v in values.items() if not (v is None and f.default is None)}
+    plain = {}
+    for field in dataclasses.fields(part):
+        value = getattr(part, field.name)
+        if isinstance(value, np.ndarray | tuple):
+            plain[field.name] = list(value) if isinstance(value, tuple) else value.tolist()
+        elif value is not None or field.default is not None:
+            plain[field.name] = value
+    return plain
 
 
 def frozen_fields(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return value.tolist()
-    return list(value) if isinstance(value, tuple) else value
 
 
 def _checksum(content: Any) -> str:

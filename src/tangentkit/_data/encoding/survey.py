@@ -1,7 +1,5 @@
 """Deciding what each column of a training table is."""
 
-from __future__ import annotations
-
 import re
 from functools import cached_property
 from typing import TypeAlias
@@ -10,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from tangentkit._base.arrays import Array
+from tangentkit._base.duplicates import distinct_rows
 from tangentkit._data.encoding.categories import Categories, count_categories
 from tangentkit._data.encoding.dates import Date
 from tangentkit._data.encoding.measures import NOT_FINITE, Duration, Number, Rank
 from tangentkit._data.encoding.table import EXACT_INTEGERS, Column, Table
 from tangentkit._data.values.column import TextColumn, proved_decimals, proved_orders
-from tangentkit._data.values.words import MISSING_IN_TEXT
+from tangentkit._data.values.spelling import MISSING_IN_TEXT
 
 Measure: TypeAlias = Number | Rank | Duration | Date
 Rule: TypeAlias = Measure | Categories
@@ -46,7 +45,9 @@ class Survey:
         self.n_missing: dict[int, float] = {}
         keys = self._keys()
         plain = np.isin(table.kinds, list("iuf"))
-        plain[keys] = plain[self._long_integers()] = False
+        if len(integers := np.flatnonzero(np.isin(table.kinds, list("iu")))):
+            plain[integers] = ~(np.fmin.reduce(np.abs(table.numbers(integers))) >= EXACT_INTEGERS)
+        plain[keys] = False
         others = {source: table.column(source) for source in np.flatnonzero(~plain).tolist()}
         measures = _fit_measures({k: each for k, each in others.items() if k not in keys}, counts)
         self.rules.update(measures)
@@ -80,13 +81,7 @@ class Survey:
         if len(column.labels) >= max(3, _NEARLY_ALL * self._counts.sum()):
             return True
         numeric = np.flatnonzero(np.isin(self._table.kinds, list("iuf")))
-        return self._names_repeated_rows(column, _row_codes(self._table.numbers(numeric)))
-
-    def _long_integers(self) -> Array:
-        integers = np.flatnonzero(np.isin(self._table.kinds, list("iu")))
-        if not len(integers):
-            return integers
-        return integers[np.fmin.reduce(np.abs(self._table.numbers(integers))) >= EXACT_INTEGERS]
+        return self._names_repeated_rows(column, distinct_rows(self._table.numbers(numeric))[1])
 
     def _fit_categories(self, source: int, column: Column) -> None:
         totals = count_categories(column, self._counts)
@@ -111,7 +106,7 @@ class Survey:
 
     @cached_property
     def _measured_rows(self) -> Array:
-        return _row_codes(self.values)
+        return distinct_rows(self.values)[1]
 
 
 def read_measures(table: Table, sources: Array, positions: Array, rules: dict[int, Rule]) -> Array:
@@ -145,7 +140,8 @@ def _fit_measures(columns: dict[int, Column], counts: Array) -> dict[int, Measur
         elif column.numbers is not None:
             found[source] = Number()
         else:
-            texts[source] = TextColumn(pd.Series(column.labels), np.bincount(column.codes, counts))
+            weights = np.bincount(column.codes, counts)
+            texts[source] = TextColumn(pd.Series(column.labels), weights, lenient=True)
     decimals = proved_decimals(text for text in texts.values() if text.kind == "number")
     orders = proved_orders(text for text in texts.values() if text.kind == "date")
     for source, text in texts.items():
@@ -159,10 +155,3 @@ def _fit_measures(columns: dict[int, Column], counts: Array) -> dict[int, Measur
         else:
             found[source] = Duration.fit(columns[source])
     return {source: rule for source, rule in found.items() if rule is not None}
-
-
-def _row_codes(values: Array) -> Array:
-    """Number the distinct rows from zero."""
-    if not values.shape[1]:
-        return np.zeros(len(values), dtype=np.intp)
-    return pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(values), index=False))[0]

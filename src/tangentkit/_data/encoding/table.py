@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import difflib
 import numbers
+import sys
 from collections import defaultdict, deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,7 +18,6 @@ import pandas as pd
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing
 from tangentkit._base.memory import require_memory
-from tangentkit._data.encoding.frames import to_pandas
 from tangentkit._data.values.spelling import fold, label_text, single_spaced
 
 MAX_COLUMNS = 200_000
@@ -65,9 +66,8 @@ class Column:
         codes, values = pd.factorize(cells)
         # An index would widen float32, and so turn 0.1 into 0.10000000149.
         distinct = values.to_numpy() if values.dtype.kind == "f" else values.tolist()
-        texts = [single_spaced(label_text(value)) for value in distinct] + [""] * bool(
-            (codes < 0).any()
-        )
+        texts = [single_spaced(label_text(value)) for value in distinct]
+        texts += [""] * bool((codes < 0).any())
         labels = sorted(set(texts))
         places = {label: place for place, label in enumerate(labels)}
         return labels, np.array([places[text] for text in texts], dtype=np.intp)[codes]
@@ -102,7 +102,8 @@ class Table:
                 "Keep fewer, or transpose it if its samples are in columns."
             )
         headers = self.data.columns.tolist() if self.is_frame else range(n_columns)
-        self.names = tuple(map(_name, headers))
+        levels = (header if isinstance(header, tuple) else (header,) for header in headers)
+        self.names = tuple(" ".join(map(label_text, parts)) for parts in levels)
         self.named = self.is_frame and not all(isinstance(h, numbers.Integral) for h in headers)
         self.rows = np.arange(n_rows)
         dtypes = self.data.dtypes if self.is_frame else [self.data.dtype] * n_columns
@@ -152,7 +153,16 @@ class Table:
         if same_width and not (named and self.named):
             return np.arange(len(names))
         spare = [self.names[at] for at in np.setdiff1d(np.arange(len(self.names)), found)]
-        raise InputError(_absent_message(absent, spare or self.names))
+        by_key = {fold(name): name for name in spare or self.names}
+        near = [
+            repr(by_key[k]) for k in difflib.get_close_matches(fold(absent[0]), by_key, cutoff=0)
+        ]
+        hint = f" The nearest to {absent[0]!r}: {listing(near)}." if near else ""
+        what = "column" if len(absent) == 1 else "columns"
+        raise InputError(
+            f"The table lacks the {what} {listing(map(repr, absent))}, used in training.{hint} "
+            "Add or rename what is missing."
+        )
 
 
 def _as_frame_or_array(data: Any) -> Any:
@@ -188,10 +198,6 @@ def _exact_floats(cells: Array) -> Array | None:
     return None if has_integers and (np.abs(floats) >= EXACT_INTEGERS).any() else floats
 
 
-def _name(header: Any) -> str:
-    return " ".join(map(label_text, header)) if isinstance(header, tuple) else label_text(header)
-
-
 def _match_names(wanted: Sequence[str], present: Sequence[str]) -> Array:
     """Match exact names first, then near ones. Repeated names pair up in order."""
     found = np.full(len(wanted), -1)
@@ -205,12 +211,24 @@ def _match_names(wanted: Sequence[str], present: Sequence[str]) -> Array:
     return found
 
 
-def _absent_message(absent: Sequence[str], candidates: Sequence[str]) -> str:
-    by_key = {fold(name): name for name in candidates}
-    nearest = [by_key[key] for key in difflib.get_close_matches(fold(absent[0]), by_key, cutoff=0)]
-    hint = f" The nearest to {absent[0]!r}: {listing(map(repr, nearest))}." if nearest else ""
-    what = "column" if len(absent) == 1 else "columns"
-    return (
-        f"The table lacks the {what} {listing(map(repr, absent))}, used in training.{hint} "
-        "Add or rename what is missing."
-    )
+def to_pandas(data: Any) -> Any:
+    """Convert whatever has a `to_pandas`. That of Polars needs pyarrow, so it is not called."""
+    pl = sys.modules.get("polars")
+    if pl and isinstance(data, pl.DataFrame):
+        return pd.DataFrame({column.name: _from_polars(column, pl) for column in data})
+    if pl and isinstance(data, pl.Series):
+        return pd.Series(_from_polars(data, pl), name=data.name)
+    return data.to_pandas()
+
+
+def _from_polars(column: Any, pl: ModuleType) -> Any:
+    dtype = column.dtype
+    if isinstance(dtype, pl.Enum):
+        return pd.Categorical(column.to_list(), dtype.categories.to_list(), ordered=True)
+    if isinstance(dtype, pl.Categorical):
+        return pd.Categorical(column.to_list())
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone:
+        return pd.DatetimeIndex(column.to_numpy(), tz="UTC").tz_convert(dtype.time_zone)
+    if dtype.is_nested():
+        return pd.Series(column.to_list(), dtype=object)
+    return column.to_numpy()

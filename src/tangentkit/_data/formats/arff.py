@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 from tangentkit._base.errors import InputError, count, listing
-from tangentkit._data.contents import Cells
 from tangentkit._data.limits import check_shape, check_table, check_text
 from tangentkit._data.names import column_names, errors_at, quoted
-from tangentkit._data.text.lines import Text
+from tangentkit._data.reading import Cells
+from tangentkit._data.text.records import Text
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _CELL = re.compile(rf"""\s*+((?:\d++\s++)?(?:{_QUOTED})|[^,'"][^,]*+|)\s*+(,|$)""")
@@ -196,11 +196,8 @@ def _column(attribute: _Attribute, cells: tuple[str | None, ...]) -> "pd.Series[
         if attribute.kind in _NUMERIC:
             return text.astype(np.float64)
         if attribute.kind == "date":
-            times = pd.to_datetime(text, format=_strptime(attribute.date_format), utc=True)
+            parts = re.finditer(r"'([^']*)'|([A-Za-z])\2*|.", attribute.date_format)
+            layout = "".join(part[1] or _DATE_CODES.get(part[0], part[0]) for part in parts)
+            times = pd.to_datetime(text, format=layout or "ISO8601", utc=True)
             return times.dt.tz_localize(None).astype("datetime64[us]")
     return text.astype("category") if attribute.kind == "nominal" else text
-
-
-def _strptime(java: str) -> str:
-    parts = re.finditer(r"'([^']*)'|([A-Za-z])\2*|.", java)
-    return "".join(part[1] or _DATE_CODES.get(part[0], part[0]) for part in parts) or "ISO8601"

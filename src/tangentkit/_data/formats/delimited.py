@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -13,16 +14,15 @@ import pandas as pd
 
 from tangentkit._base import flags
 from tangentkit._base.errors import InputError
-from tangentkit._data.contents import Cells
 from tangentkit._data.limits import BYTES_PER_NUMBER, BYTES_PER_WORD, check_text
 from tangentkit._data.names import column_names
-from tangentkit._data.options import DELIMITER_NAMES, ReadOptions
-from tangentkit._data.text.layout import Layout, find_layout
-from tangentkit._data.text.lines import Text
-from tangentkit._data.text.records import Record, find_delimiter, split_records
-from tangentkit._data.values.words import MISSING_IN_TEXT
+from tangentkit._data.reading import DELIMITER_NAMES, Cells, ReadOptions
+from tangentkit._data.text.layout import find_layout
+from tangentkit._data.text.records import Record, Text, find_delimiter, split_records
+from tangentkit._data.values.spelling import MISSING_IN_TEXT
 
 _SEP_LINE = re.compile(r'(?i)"?sep=(.)"?[,;\s]*')
+_AS_TEXT = {"dtype": object, "na_filter": False}
 _TOP_RECORDS = 500  # Enough to get past a title, and to find the header.
 # Before pandas 3.1, the default parser could be wrong in a number's last bit.
 _PANDAS = tuple(int(part) for part in pd.__version__.split(".")[:2])
@@ -34,12 +34,13 @@ def read(file: Text, options: ReadOptions) -> Cells:
     delimiter, top = _open_table(lines, options)
     _check_memory(lines, top, delimiter)
     layout = find_layout(list(split_records(lines, delimiter)), delimiter, options)
-    body = _Body(layout, delimiter)
+    body, names = "\n".join(row.text for row in layout.rows).encode(), column_names(layout.names)
+    frame = _values(body, delimiter, names, layout.rows[0].cells(delimiter))
     marked = {at for at, line in enumerate(lines, start=1) if line.strip(" \xa0")}
     how = f"Read as {DELIMITER_NAMES.get(delimiter, repr(delimiter))}-separated text"
     return replace(
-        layout.cells(body.values(), how, "line", file.notes),
-        written=body.written,
+        layout.cells(frame, how, "line", file.notes),
+        written=partial(_parse, body, delimiter, names, **_AS_TEXT),
         # Semicolons are what spreadsheets write where the comma is the decimal mark.
         hints_at_commas=delimiter == ";",
         empty_rows=layout.empty_rows(marked, len(lines)),
@@ -82,45 +83,32 @@ def _is_plain(cell: str) -> bool:
     return cell in MISSING_IN_TEXT or re.fullmatch(r"[-+.\deE]+", cell) is not None
 
 
-class _Body:
-    """The data rows, all of one width, parsed by pandas."""
+def _values(body: bytes, delimiter: str, names: list[str], first_row: list[str]) -> pd.DataFrame:
+    """Return plain numbers as numbers, which is far quicker, and other columns as text."""
+    hopeful = [name for name, cell in zip(names, first_row, strict=False) if _is_plain(cell)]
+    numbers = _parse(body, delimiter, names, hopeful, na_values=[*MISSING_IN_TEXT], **_EXACT)
+    numbers = numbers.loc[:, [dtype.kind in "if" for dtype in numbers.dtypes]]
+    others = [name for name in names if name not in numbers]
+    return pd.concat([numbers, _parse(body, delimiter, names, others, **_AS_TEXT)], axis=1)[names]
 
-    def __init__(self, layout: Layout, delimiter: str) -> None:
-        self._data = "\n".join(row.text for row in layout.rows).encode()
-        self._delimiter = delimiter
-        self._names = column_names(layout.names)
-        self._first_row = layout.rows[0].cells(delimiter)
 
-    def values(self) -> pd.DataFrame:
-        """Return plain numbers as numbers, which is far quicker, and other columns as text."""
-        hopeful = [
-            name
-            for name, cell in zip(self._names, self._first_row, strict=False)
-            if _is_plain(cell)
-        ]
-        numbers = self._parse(hopeful, na_values=[*MISSING_IN_TEXT], **_EXACT)
-        numbers = numbers.loc[:, [dtype.kind in "if" for dtype in numbers.dtypes]]
-        text = self.written([name for name in self._names if name not in numbers])
-        return pd.concat([numbers, text], axis=1)[self._names]
-
-    def written(self, names: Sequence[str]) -> pd.DataFrame:
-        return self._parse(names, dtype=object, na_filter=False)
-
-    def _parse(self, names: Sequence[str], **settings: Any) -> pd.DataFrame:
-        if not names:
-            return pd.DataFrame()
-        with warnings.catch_warnings():
-            # A column of mixed types is read again as text.
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            return pd.read_csv(
-                io.BytesIO(self._data),
-                sep=self._delimiter,
-                header=None,
-                names=self._names,
-                usecols=list(names),
-                index_col=False,
-                skipinitialspace=True,
-                skip_blank_lines=False,
-                keep_default_na=False,
-                **settings,
-            )
+def _parse(
+    body: bytes, delimiter: str, names: list[str], wanted: Sequence[str], **settings: Any
+) -> pd.DataFrame:
+    """Have pandas read some columns of the data rows, which are all of one width."""
+    if not wanted:
+        return pd.DataFrame()
+    # A column of mixed types is read again as text.
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        return pd.read_csv(
+            io.BytesIO(body),
+            sep=delimiter,
+            header=None,
+            names=names,
+            usecols=list(wanted),
+            index_col=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            keep_default_na=False,
+            **settings,
+        )

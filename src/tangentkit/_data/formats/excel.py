@@ -3,7 +3,6 @@
 import io
 import re
 import zipfile
-import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
@@ -11,39 +10,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from python_calamine import (
-    CalamineError,
-    CalamineSheet,
-    CalamineWorkbook,
-    SheetTypeEnum,
-    SheetVisibleEnum,
-)
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from tangentkit._base import flags
 from tangentkit._base.errors import InputError, listing
-from tangentkit._data.contents import Cells
 from tangentkit._data.limits import check_size, check_table
-from tangentkit._data.names import column_names, find_name, is_position, nearest, quoted
-from tangentkit._data.options import ReadOptions
+from tangentkit._data.names import column_names, damage_reported, find_column, quoted
+from tangentkit._data.reading import Cells, ReadOptions
 from tangentkit._data.text.layout import find_layout
 from tangentkit._data.text.records import Record, reach_of
 from tangentkit._data.values.column import TextColumn
-from tangentkit._data.values.spelling import label_text
+from tangentkit._data.values.spelling import label_text, single_spaced, whole_as_integers
 
 _Rows = dict[int, list[Any]]  # By Excel's row number.
 
 _BYTES_PER_CELL = 150  # Each is held by the parser, as a Python object and as text.
+_DAMAGED = "The Excel file is cut short, damaged or locked. Save it again, with no password."
 _STREAMS = tuple(name.encode("utf-16-le") for name in ("Workbook", "Book", "EncryptedPackage"))
-_DAMAGE = (
-    CalamineError,
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    OSError,
-    OverflowError,
-    RuntimeError,
-    ValueError,
-)
 
 
 def recognises(data: bytes) -> bool:
@@ -53,7 +36,14 @@ def recognises(data: bytes) -> bool:
 
 
 def read(data: bytes, options: ReadOptions) -> Cells:
-    name, rows, notes = _load(data, options.sheet)
+    with damage_reported(_DAMAGED):
+        if data.startswith(b"PK"):
+            _check_extent(data)
+        sheet, notes = _choose_sheet(
+            CalamineWorkbook.from_filelike(io.BytesIO(data)), options.sheet
+        )
+        check_table(sheet.height, sheet.width, _BYTES_PER_CELL)
+        name, rows = sheet.name, _rows(sheet)
     records = list(_records(rows, options.skip_rows or 0))
     if not records:
         after = f" after {flags.SKIP_ROWS}" if options.skip_rows else ""
@@ -64,25 +54,6 @@ def read(data: bytes, options: ReadOptions) -> Cells:
     frame = pd.DataFrame({title: _column(cells) for title, cells in named})
     cells = layout.cells(frame, f"Read the Excel sheet {quoted(name)}", "row", notes)
     return replace(cells, empty_rows=layout.empty_rows((), layout.rows[-1].line))
-
-
-def _load(data: bytes, wanted: str | None) -> tuple[str, _Rows, list[str]]:
-    try:
-        if data.startswith(b"PK"):
-            _check_extent(data)
-        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        sheet, notes = _main_sheet(book) if wanted is None else (_named_sheet(book, wanted), [])
-        check_table(sheet.height, sheet.width, _BYTES_PER_CELL)
-        return sheet.name, _rows(sheet), notes
-    except InputError:
-        raise
-    except BaseException as error:
-        # A panic in Rust is not an Exception, and its class cannot be imported.
-        if not isinstance(error, _DAMAGE) and type(error).__name__ != "PanicException":
-            raise
-        raise InputError(
-            "The Excel file is cut short, damaged or locked. Save it again, with no password."
-        ) from None
 
 
 def _check_extent(data: bytes) -> None:
@@ -107,18 +78,11 @@ def _check_extent(data: bytes) -> None:
             check_table(height, width, _BYTES_PER_CELL, fix)
 
 
-def _named_sheet(book: CalamineWorkbook, wanted: str) -> CalamineSheet:
-    names = book.sheet_names
-    name = find_name(wanted, names, flags.SHEET)
-    if name is None and is_position(wanted) and -len(names) <= int(wanted) < len(names):
-        name = names[int(wanted)]
-    if name is None:
-        raise InputError(f"{flags.SHEET} {quoted(wanted)} is not a sheet. {nearest(wanted, names)}")
-    return book.get_sheet_by_name(name)
-
-
-def _main_sheet(book: CalamineWorkbook) -> tuple[CalamineSheet, list[str]]:
-    """Choose the first visible sheet, passing over small ones such as a cover or a key."""
+def _choose_sheet(book: CalamineWorkbook, wanted: str | None) -> tuple[CalamineSheet, list[str]]:
+    """By default, take the first visible sheet, passing over small ones such as a cover or key."""
+    if wanted is not None:
+        name = find_column(wanted, book.sheet_names, flags.SHEET, has_header=True, what="sheet")
+        return book.get_sheet_by_name(name), []
     sheets = [
         book.get_sheet_by_name(about.name)
         for about in book.sheets_metadata
@@ -152,16 +116,15 @@ def _records(rows: _Rows, skipped: int) -> Iterator[Record]:
 
 
 def _field(text: str) -> str:
-    text = " ".join(text.split())
+    text = single_spaced(text)
     return '"' + text.replace('"', '""') + '"' if "," in text or '"' in text else text
 
 
 def _column(cells: tuple[Any, ...]) -> "pd.Series[Any]":
     """Return numbers as they are, and any other column as text. An error cell arrives empty."""
     if all(_is_number(cell) or cell == "" for cell in cells):
-        numbers = pd.Series([np.nan if cell == "" else cell for cell in cells], dtype=np.float64)
-        whole = ((numbers == numbers.round()) & (numbers.abs() < 2**53)).all()
-        return numbers.astype(np.int64) if whole else numbers
+        numbers = np.array([np.nan if cell == "" else cell for cell in cells], dtype=np.float64)
+        return pd.Series(whole_as_integers(numbers))
     text = pd.Series(list(map(label_text, cells)), dtype=object)
     if any(map(_is_number, cells)) and TextColumn(text).kind == "number":
         words = [_unmarked(cell) if _is_number(cell) else label_text(cell) for cell in cells]

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tangentkit._base.errors import InputError
-from tangentkit._data.contents import Arrays
+from tangentkit._data.reading import Arrays
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: "i2", 0x0C: "i4", 0x0D: "f4", 0x0E: "f8"}
 

@@ -9,11 +9,10 @@ import pandas as pd
 
 from tangentkit._base import flags
 from tangentkit._base.errors import InputError
-from tangentkit._data.contents import Cells
 from tangentkit._data.limits import BYTES_PER_NUMBER, check_table, check_text
 from tangentkit._data.names import quoted
-from tangentkit._data.options import ReadOptions
-from tangentkit._data.text.lines import Text
+from tangentkit._data.reading import Cells, ReadOptions
+from tangentkit._data.text.records import Text
 
 _ROW = re.compile(r"([^\s:]++(?!:))?\s*(?:qid:\S+\s*)?(.*)")
 _PAIRS = re.compile(r"(?:(?:0|[1-9]\d*):[-+\w.]++\s*)*+")

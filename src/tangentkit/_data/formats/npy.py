@@ -1,12 +1,9 @@
 """NumPy's NPY and NPZ files."""
 
 import io
-import lzma
 import math
 import re
-import tokenize
 import zipfile
-import zlib
 from typing import IO
 
 from numpy.lib import format as npy_format
@@ -14,23 +11,10 @@ from numpy.lib import format as npy_format
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, count
 from tangentkit._base.memory import format_bytes, require_memory
-from tangentkit._data.contents import Arrays
 from tangentkit._data.limits import MAX_COLUMNS, check_size
+from tangentkit._data.names import damage_reported
+from tangentkit._data.reading import Arrays
 
-_DAMAGE = (
-    ValueError,
-    EOFError,
-    RuntimeError,  # An encrypted archive, or an unknown compression.
-    SyntaxError,
-    TypeError,
-    IndexError,
-    OverflowError,
-    tokenize.TokenError,
-    zipfile.BadZipFile,
-    zlib.error,
-    lzma.LZMAError,
-    OSError,  # From bzip2.
-)
 # NumPy's default of 10,000 bytes is too few for the names of 600 columns.
 _MAX_HEADER_BYTES = 64 * MAX_COLUMNS
 # How SciPy and the package sparse save a matrix, and how people save one by hand.
@@ -48,17 +32,10 @@ def recognises(data: bytes) -> bool:
 
 
 def read(data: bytes) -> Arrays:
-    stream = io.BytesIO(data)
-    try:
+    with damage_reported("The NumPy file is cut short or damaged. Download or save it again."):
         if data.startswith(b"PK"):
-            return Arrays(_read_archive(stream))
-        return Arrays({"array": _read_array(stream, len(data))})
-    except InputError:
-        raise
-    except _DAMAGE:
-        raise InputError(
-            "The NumPy file is cut short or damaged. Download or save it again."
-        ) from None
+            return Arrays(_read_archive(io.BytesIO(data)))
+        return Arrays({"array": _read_array(io.BytesIO(data), len(data))})
 
 
 def _read_archive(stream: IO[bytes]) -> dict[str, Array | None]:
@@ -83,13 +60,12 @@ def _read_archive(stream: IO[bytes]) -> dict[str, Array | None]:
 
 def _read_array(stream: IO[bytes], size: int) -> Array | None:
     """Check the header first, since NumPy allocates whatever it claims."""
-    is_first_version = npy_format.read_magic(stream) == (1, 0)
-    read = (
-        npy_format.read_array_header_1_0 if is_first_version else npy_format.read_array_header_2_0
-    )
+    read = npy_format.read_array_header_2_0
+    if npy_format.read_magic(stream) == (1, 0):
+        read = npy_format.read_array_header_1_0
     try:
         shape, _, dtype = read(stream, max_header_size=_MAX_HEADER_BYTES)
-    except (MemoryError, *_DAMAGE):  # Python's parser reports deep nesting as a lack of memory.
+    except Exception:  # MemoryError too, which is how Python's parser reports deep nesting.
         raise InputError(
             "The NumPy file is cut short or damaged, or its columns' names pass the limit of "
             f"{format_bytes(_MAX_HEADER_BYTES)}. Download or save it again."

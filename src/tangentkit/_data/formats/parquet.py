@@ -8,15 +8,17 @@ import numpy as np
 import pandas as pd
 
 from tangentkit._base.errors import InputError, listing
-from tangentkit._data.contents import Cells
 from tangentkit._data.limits import check_size, check_table
-from tangentkit._data.names import column_names, quoted
+from tangentkit._data.names import column_names, damage_reported, quoted
+from tangentkit._data.reading import Cells
 from tangentkit._data.values.spelling import label_text
 
 _Named = Iterator[tuple[str, "pd.Series[Any] | None"]]
 
-# The last four come from pandas' metadata, which is JSON of any shape.
-_DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
+_DAMAGED = (
+    "The Parquet file is cut short, damaged, encrypted or too deeply nested. Download or save it "
+    "again."
+)
 
 
 def recognises(data: bytes) -> bool:
@@ -31,16 +33,9 @@ def read(data: bytes) -> Cells:
             "This is a Parquet file, and reading one needs pyarrow. Install it with "
             '`pip install pyarrow`, or with `pip install ".[parquet]"` in the project\'s folder.'
         ) from None
-    try:
-        table = _load(data)
+    with damage_reported(_DAMAGED):
+        table = _load(pa.BufferReader(data))
         columns = [column for name, cells in _fields(table) for column in _flat(name, cells)]
-    except (InputError, MemoryError):
-        raise
-    except (pa.ArrowException, *_DAMAGE):
-        raise InputError(
-            "The Parquet file is cut short, damaged, encrypted or too deeply nested. Download "
-            "or save it again."
-        ) from None
     kept = [(name, cells) for name, cells in columns if cells is not None]
     if not kept:
         raise InputError("The Parquet file has no column of numbers, dates, booleans or text.")
@@ -52,13 +47,12 @@ def read(data: bytes) -> Cells:
     return Cells(frame, np.arange(len(frame)), "row", True, tuple(notes))
 
 
-def _load(data: bytes) -> Any:
+def _load(stream: Any) -> Any:
     """Check the sizes in the footer first, since a small file can hold a vast table."""
-    import pyarrow as pa
     from pyarrow import parquet
 
     file = parquet.ParquetFile(
-        pa.BufferReader(data),
+        stream,
         coerce_int96_timestamp_unit="us",  # In nanoseconds, years outside 1677 to 2262 wrap round.
         page_checksum_verification=True,
     )
@@ -75,24 +69,16 @@ def _load(data: bytes) -> Any:
 
 def _fields(table: Any) -> list[tuple[str, Any]]:
     """A named pandas index comes first, as it does in a CSV file, and an unnamed one goes."""
-    about = table.schema.pandas_metadata or {}
-    # Parquet itself remembers only those categories that are text.
-    coded = [
-        each["name"] for each in about.get("columns", []) if each["pandas_type"] == "categorical"
-    ]
-    fields = [
-        (name, _as_categories(cells) if name in coded else cells)
-        for name, cells in zip(table.column_names, table.columns, strict=True)
-        if not re.fullmatch(r"__index_level_\d+__", name)
-    ]
-    return sorted(fields, key=lambda field: field[0] not in about.get("index_columns", []))
-
-
-def _as_categories(cells: Any) -> Any:
     from pyarrow import types
 
-    is_number = types.is_integer(cells.type) or types.is_floating(cells.type)
-    return cells.dictionary_encode() if is_number else cells
+    about, fields = table.schema.pandas_metadata or {}, []
+    # Parquet itself remembers only those categories that are text.
+    coded = [c["name"] for c in about.get("columns", []) if c["pandas_type"] == "categorical"]
+    for name, cells in zip(table.column_names, table.columns, strict=True):
+        is_coded = name in coded and (types.is_integer(cells.type) or types.is_floating(cells.type))
+        if not re.fullmatch(r"__index_level_\d+__", name):
+            fields.append((name, cells.dictionary_encode() if is_coded else cells))
+    return sorted(fields, key=lambda field: field[0] not in about.get("index_columns", []))
 
 
 def _flat(name: str, cells: Any) -> _Named:

@@ -4,23 +4,23 @@ import re
 from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from tangentkit._base import flags
 from tangentkit._base.errors import InputError, count, listing
-from tangentkit._data.contents import Cells
-from tangentkit._data.options import DELIMITER_NAMES, ReadOptions
-from tangentkit._data.text.header import Profile
-from tangentkit._data.text.records import REMARK_SIGNS, Record
-from tangentkit._data.values.words import is_value
+from tangentkit._data.reading import DELIMITER_NAMES, Cells, ReadOptions
+from tangentkit._data.text.records import REMARKS, Record
+from tangentkit._data.values.spelling import MISSING_IN_TEXT, is_missing, is_value, is_word
 
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|totale|totaal):?")
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 50_000
-_REMARKS = tuple(f"{sign} " for sign in REMARK_SIGNS)
-_REMARKS_UNLESS_THEY_FIT = (*REMARK_SIGNS, "%", "```")
+_REMARKS_UNLESS_THEY_FIT = ("#", "//", "%", "```")
+
+Row = Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -54,17 +54,14 @@ class Layout:
         start = self.header_line or max((at for at in taken if at < self.rows[0].line), default=0)
         last, is_narrow = self.rows[-1].line, len(self.names) == 1
         empty = [at for at in range(start + 1, end + 1) if at not in taken]
-        return {
-            at: at in marked
-            if at < self.rows[0].line
-            else is_narrow or (at < last and at in marked)
-            for at in empty
-            if at in marked or self.rows[0].line < at < last
-        }
+        listed = (at for at in empty if at in marked or self.rows[0].line < at < last)
+        return {at: is_narrow or (at < last and at in marked) for at in listed}
 
 
 def find_layout(records: list[Record], delimiter: str, options: ReadOptions) -> Layout:
-    width = _usual_width(records)
+    plain = [record for record in records if not record.text.startswith(_REMARKS_UNLESS_THEY_FIT)]
+    widths = Counter(record.width for record in plain or records)
+    width = max(widths, key=lambda width: (widths[width], width > 1))
     table = [record for record in records if not _is_remark(record, width)]
     if not table:
         raise InputError("The file has only comments, and no rows of data.")
@@ -78,15 +75,13 @@ def find_layout(records: list[Record], delimiter: str, options: ReadOptions) -> 
     if not rows:
         raise InputError("The file has a header, but no rows of data.")
     width = _table_width(header, rows, width, delimiter)
-    names = _names(header, width, delimiter)
-    rows = [row if row.width == width else _trimmed(row, width, delimiter) for row in rows]
-    return Layout(names, header.line if header else None, rows, records)
-
-
-def _usual_width(records: list[Record]) -> int:
-    rows = [record for record in records if not record.text.startswith(_REMARKS_UNLESS_THEY_FIT)]
-    widths = Counter(record.width for record in rows or records)
-    return max(widths, key=lambda width: (widths[width], width > 1))
+    names = header.cells(delimiter)[:width] if header else []
+    for at, row in enumerate(rows):
+        if extra := row.width - width:
+            rows[at] = row._replace(text=row.text.rsplit(delimiter, extra)[0], width=width)
+    return Layout(
+        [""] * (width - len(names)) + names, header.line if header else None, rows, records
+    )
 
 
 def _fits(record: Record, width: int) -> bool:
@@ -94,11 +89,9 @@ def _fits(record: Record, width: int) -> bool:
 
 
 def _is_remark(record: Record, width: int) -> bool:
-    if record.text.startswith(_REMARKS_UNLESS_THEY_FIT):
-        return not _fits(record, width) or (
-            record.text.startswith(_REMARKS) and not record.text.startswith("# of ")
-        )
-    return False
+    if record.text.startswith(REMARKS) and not record.text.startswith("# of "):
+        return True
+    return record.text.startswith(_REMARKS_UNLESS_THEY_FIT) and not _fits(record, width)
 
 
 class _Top:
@@ -113,7 +106,7 @@ class _Top:
             if _fits(record, width):
                 self._rows[at] = self._rows[at][:width]
         full = [row for row in self._rows if len(row) == width]
-        self._profile = Profile(full)
+        self._profile = _Profile(full)
         filled = sorted(_filled(row) for row in full) or [width]
         self._usually_filled = filled[len(filled) // 2]
 
@@ -125,31 +118,26 @@ class _Top:
             at = heading
         else:
             at = next((at for at in range(len(self._rows)) if not self._is_title(at)), 0)
-        has_header = self._is_header(at) if options.header is None else options.header
+        row, has_header = self._rows[at], options.header
+        if has_header is None and len(row) == self._width:
+            has_header = self._profile.is_header(row, self._records[at].line)
+        elif has_header is None:
+            has_header = not any(map(is_value, row)) or self._profile.is_heading(row)
         if has_header:
             has_units = at + 2 < len(self._rows) and self._profile.is_units(self._rows[at + 1])
             return self._records[at], at + 1 + has_units
         return None, at
 
-    def _is_header(self, at: int) -> bool:
-        row = self._rows[at]
-        if len(row) != self._width:
-            return not any(map(is_value, row)) or self._profile.is_heading(row)
-        return self._profile.is_header(row, self._records[at].line)
-
     def _best_heading(self) -> int | None:
         """Of the rows of words above the data, choose the one that names the most columns."""
         headings = []
         for at, row in enumerate(self._rows):
+            is_data = len(row) == self._width and _filled(row) > 1 and not self._is_title(at)
             if self._profile.is_heading(row) and 2 * len(row) > self._width:
                 headings.append(at)
-            elif self._is_data(at) and (headings or not self._heading_after_empty_line(at)):
+            elif is_data and (headings or not self._heading_after_empty_line(at)):
                 break
         return max(headings, key=self._merit, default=None)
-
-    def _is_data(self, at: int) -> bool:
-        row = self._rows[at]
-        return len(row) == self._width and _filled(row) > 1 and not self._is_title(at)
 
     def _merit(self, at: int) -> tuple[int, bool, int]:
         row = self._rows[at]
@@ -172,11 +160,8 @@ class _Top:
         if len(row) != self._width:
             return not is_value(first) and 2 * len(row) <= self._width
         padded = self._records[at].reach <= 2 and 2 * _filled(row) <= self._usually_filled
-        return (
-            padded
-            and not is_value(first)
-            and all(row[0] != other[0] for other in self._rows[at + 1 :])
-        )
+        recurs = any(row[0] == other[0] for other in self._rows[at + 1 :])
+        return padded and not is_value(first) and not recurs
 
 
 def _filled(row: Sequence[str]) -> int:
@@ -226,9 +211,17 @@ def _table_width(header: Record | None, rows: list[Record], usual: int, delimite
         if header.reach > width or (header.width < width and not has_row_names):
             width = header.reach
     ragged = [row for row in rows if not _fits(row, width)]
-    if ragged:
-        raise InputError(_ragged_message(ragged, header, width, delimiter))
-    return width
+    if not ragged:
+        return width
+    row, name = ragged[0], DELIMITER_NAMES.get(delimiter, repr(delimiter))
+    standard = f"the header on line {header.line} has" if header else "the other rows have"
+    others = f" In all, {len(ragged):,} lines do not fit." if len(ragged) > 1 else ""
+    fix = f"Put quotes round any cell with a {name} in it" if row.width > width else "Complete it"
+    raise InputError(
+        f"Line {row.line} has {count(row.width, 'cell')}, but {standard} {width}."
+        f"{others} {fix}, or remove the line. If the file is not {name}-separated, give "
+        f"{flags.DELIMITER}; if it starts with a title, give {flags.SKIP_ROWS}."
+    )
 
 
 def _starts_with_row_names(rows: list[Record], delimiter: str) -> bool:
@@ -238,23 +231,98 @@ def _starts_with_row_names(rows: list[Record], delimiter: str) -> bool:
     return len(names) == len(sample) and whole_or_words and len({row.width for row in sample}) == 1
 
 
-def _ragged_message(ragged: list[Record], header: Record | None, width: int, delimiter: str) -> str:
-    row = ragged[0]
-    standard = f"the header on line {header.line} has" if header else "the other rows have"
-    others = f" In all, {len(ragged):,} lines do not fit." if len(ragged) > 1 else ""
-    name = DELIMITER_NAMES.get(delimiter, repr(delimiter))
-    fix = f"Put quotes round any cell with a {name} in it" if row.width > width else "Complete it"
-    return (
-        f"Line {row.line} has {count(row.width, 'cell')}, but {standard} {width}."
-        f"{others} {fix}, or remove the line. If the file is not {name}-separated, give "
-        f"{flags.DELIMITER}; if it starts with a title, give {flags.SKIP_ROWS}."
-    )
+class _Profile:
+    """What a sample of the data rows looks like, to judge the rows above them by."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self._rows = rows
+        distinct = list(dict.fromkeys(map(tuple, rows)))  # Joined files repeat their header.
+        later = zip(*distinct[len(distinct) // 2 :], strict=True)
+        self._valued = [at for at, cells in enumerate(later) if _valued(cells)]
+        self._counts = Counter(cell for row in distinct for cell in enumerate(row))
+
+    def _words_over_values(self, row: Row) -> int:
+        """Count the words, found in no other row, in columns of numbers, dates or booleans."""
+        columns = (at for at in self._valued if at < len(row))
+        return sum(is_word(row[at]) and self._counts[at, row[at]] < 2 for at in columns)
+
+    def is_heading(self, row: Row) -> bool:
+        return self._words_over_values(row) > sum(map(is_value, self._over_values(row)))
+
+    def is_header(self, row: Row, line: int) -> bool:
+        """Say whether the table's first row is its header, or ask if it could be either."""
+        if self.is_heading(row):
+            return True
+        below = [other for other in self._rows if other is not row]
+        recurs = any(self._counts[at, cell] > 1 and is_word(cell) for at, cell in enumerate(row))
+        if recurs or not self._valued:
+            return not recurs and row not in below
+        words = self._words_over_values(row)
+        numbers = self._numbers(row)
+        rows_in_order = sum(_is_series(list(self._numbers(other).values())) for other in below)
+        if _is_series(list(numbers.values())) and rows_in_order <= len(below) / 2:
+            if words or self._stands_out(numbers, below):
+                return True
+            if list(numbers.values())[:3] not in ([0, 1, 2], [1, 2, 3]):
+                return False
+        elif not words:
+            return False
+        elif words >= len(numbers):
+            return True
+        raise InputError(
+            f"Line {line} could be the column names or a row of data. "
+            f"Give {flags.HEADER} or {flags.NO_HEADER}."
+        )
+
+    def is_units(self, row: Row) -> bool:
+        """Say whether the row under the header has only units, or nothing, where values belong."""
+        units = [cell for cell in self._over_values(row) if cell not in MISSING_IN_TEXT]
+        others = [cell for at, cell in enumerate(row) if at not in self._valued]
+        bracketed = any(re.fullmatch(r"\(.+\)|\[.+\]", cell) for cell in units)
+        alone = len(units) > 1 and all(map(is_missing, others))
+        return (bracketed or alone) and not any(map(is_value, row))
+
+    def _over_values(self, row: Row) -> list[str]:
+        return [row[at] for at in self._valued if at < len(row)]
+
+    def _numbers(self, row: Row) -> dict[int, float]:
+        numbers = {at: _number(row[at]) for at in self._valued}
+        return {at: number for at, number in numbers.items() if number is not None}
+
+    def _stands_out(self, numbers: dict[int, float], below: Sequence[Row]) -> bool:
+        """Say whether numbers in order, such as years, are unlike the data under them."""
+        if len(numbers) >= 12:
+            return True
+        if len(below) < 3:
+            return False
+        unlike = 0
+        for at, number in numbers.items():
+            column = [value for row in below if (value := _number(row[at])) is not None] or [number]
+            spread = max(column) - min(column)
+            far = not min(column) - spread / 2 <= number <= max(column) + spread / 2
+            fractions = sum(not value.is_integer() for value in column) > 0.7 * len(column)
+            unlike += far or (number.is_integer() and fractions)
+        return unlike > len(numbers) / 2
 
 
-def _names(header: Record | None, width: int, delimiter: str) -> list[str]:
-    names = header.cells(delimiter)[:width] if header else []
-    return [""] * (width - len(names)) + names
+def _valued(cells: Sequence[str]) -> bool:
+    return sum(map(is_value, cells)) > 2 * sum(map(is_word, cells))
 
 
-def _trimmed(row: Record, width: int, delimiter: str) -> Record:
-    return row._replace(text=row.text.rsplit(delimiter, row.width - width)[0], width=width)
+def _number(cell: str) -> float | None:
+    try:
+        return None if is_missing(cell) else float(cell.replace(",", "."))
+    except ValueError:
+        return None
+
+
+def _is_series(numbers: Sequence[float]) -> bool:
+    """Say whether numbers run as names do: 0, 1, 2, or years, or many wavelengths in order."""
+    steps = {b - a for a, b in pairwise(numbers)}
+    if len(numbers) >= 12:
+        return min(steps) > 0 or max(steps) < 0
+    if steps and all(number.is_integer() and 1900 <= number <= 2100 for number in numbers):
+        return min(steps) > 0
+    if len(numbers) == 2:
+        return list(numbers) == [0, 1]
+    return len(steps) == 1 and min(steps) >= 1

@@ -1,4 +1,4 @@
-"""Lines to records, each knowing its line and its number of cells, and the delimiter that fits.
+"""From bytes to text, and from its lines to records that know their line and number of cells.
 
 pandas neither reports line numbers nor notices a short row, so rows are checked here first.
 """
@@ -6,22 +6,98 @@ pandas neither reports line numbers nor notices a short row, so rows are checked
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
 
-from tangentkit._base.errors import InputError
-from tangentkit._data.limits import check_shape
-from tangentkit._data.options import DELIMITER_NAMES
-from tangentkit._data.values.words import is_value, tidy
+import charset_normalizer
 
-# A line that starts with one of these and a space is a remark even if it would fit the table.
-REMARK_SIGNS = ("#", "//")
+from tangentkit._base import flags
+from tangentkit._base.errors import InputError
+from tangentkit._base.memory import require_memory
+from tangentkit._data.limits import COPIES_OF_TEXT, SAVE_A_SAMPLE, check_rows, check_shape
+from tangentkit._data.reading import DELIMITER_NAMES
+from tangentkit._data.values.spelling import is_value, tidy
+
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
+_NOT_TEXT = (
+    "This is not text in UTF-8, UTF-16 or Windows-1252, nor a known kind of data file. "
+    f"If it is text, give its {flags.ENCODING}."
+)
+_SAMPLE = 2**16
+_BYTES_PER_LINE = 60
+# Fixed-width exports fill the end of a cell with NUL. A disk or a download loses longer runs.
+_PADDING = re.compile(r'(?m)(?<!\0)\0{1,64}(?=[,;\t|"]|$)')
+
+# A line that starts with one of these is a remark even if it would fit the table.
+REMARKS = ("# ", "// ")
 _SAMPLE_ROWS = 120
 _SAMPLE_CELLS = 30
 # What a cell looks like when the wrong character has split its row.
 _MISSPLIT = re.compile(r'[\t;|,"]|^[-+.\d]+ +[-+.\d]')
+
+
+class Text(NamedTuple):
+    """A file's text with plain line feeds, and notes on how it was read."""
+
+    content: str
+    notes: tuple[str, ...]
+
+    def lines(self, lines_above: Callable[[Iterator[str]], int], comment: str = "") -> list[str]:
+        """Split the text, unless `check_rows`, which takes these arguments, finds it too long."""
+        check_rows(self.content, lines_above, comment)
+        return self.content.split("\n")
+
+
+def read_text(data: bytes, encoding: str | None) -> Text:
+    needed = COPIES_OF_TEXT * len(data) + _BYTES_PER_LINE * max(map(data.count, b"\r\n"))
+    require_memory(needed, "Reading the table", SAVE_A_SAMPLE)
+    text, notes = _decode(data, encoding)
+    # Joined files keep their byte-order marks, and DOS ends with Ctrl-Z.
+    text = text.replace("\ufeff", "").removesuffix("\x1a")
+    sample = text[:_SAMPLE]
+    if len(re.findall(r"[\x02-\x08\x0e-\x1a]", sample)) > len(sample) / 100:
+        raise InputError(_NOT_TEXT)
+    if "\r" in text:
+        text = re.sub(r"\r\r\n|\r\n?", "\n", text)
+    if "\0" in text:
+        notes.append(
+            f"NUL bytes that end a cell, first on line {_line_of_nul(text)}, were taken as "
+            "padding. If the file should have none, it is damaged."
+        )
+        text = _PADDING.sub("", text)
+    if "\0" in text:
+        raise InputError(
+            f"Line {_line_of_nul(text)} has NUL bytes, so the file is probably damaged and has "
+            f"lost rows. Download or save it again. If it is UTF-16, give its {flags.ENCODING}."
+        )
+    return Text(text, tuple(notes))
+
+
+def _line_of_nul(text: str) -> int:
+    return text.count("\n", 0, text.index("\0")) + 1
+
+
+def _decode(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
+    if encoding is not None:
+        try:
+            return data.decode(encoding), []
+        except UnicodeError as error:
+            where = f" at byte {error.start:,}" if isinstance(error, UnicodeDecodeError) else ""
+            raise InputError(
+                f"The text is not valid {encoding}{where}. The file is damaged, or needs another "
+                f"{flags.ENCODING}."
+            ) from None
+    # With nothing sampled, the first encoding that fits every byte wins. The scores of a sample are
+    # for prose, and take the signs in a table for noise.
+    best = charset_normalizer.from_bytes(
+        data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if best is None:
+        raise InputError(_NOT_TEXT)
+    note = f"The text was read as {best.encoding}. If letters look wrong, give {flags.ENCODING}."
+    return str(best), [] if best.encoding in ("ascii", "utf_8") else [note]
 
 
 class Record(NamedTuple):
@@ -32,10 +108,8 @@ class Record(NamedTuple):
 
     def cells(self, delimiter: str) -> list[str]:
         if '"' in self.text:
-            cells = _split([self.text], delimiter)
-        else:
-            cells = _split_unquoted(self.text, delimiter)
-        return [tidy(cell) for cell in cells]
+            return list(map(tidy, _split([self.text], delimiter)))
+        return [tidy(cell) for cell in self.text.split(delimiter) if cell or delimiter != " "]
 
 
 def split_records(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
@@ -49,9 +123,9 @@ def split_records(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
             text, cells = _quoted(number, text, (line for _, line in numbered), delimiter)
             width, reach = len(cells), reach_of(cells)
         elif filled := text.rstrip(padding):
-            width = (
-                len(_split_unquoted(text, " ")) if delimiter == " " else text.count(delimiter) + 1
-            )
+            width = text.count(delimiter) + 1
+            if delimiter == " ":
+                width -= text.split(" ").count("")
             reach = width - text.count(delimiter, len(filled))
         else:
             continue
@@ -70,7 +144,7 @@ def _quoted(number: int, first: str, rest: Iterator[str], delimiter: str) -> tup
 
     def lines() -> Iterator[str]:
         yield first
-        if first.startswith(tuple(f"{sign} " for sign in REMARK_SIGNS)):
+        if first.startswith(REMARKS):
             return
         for line in rest:
             taken.append(line)
@@ -92,11 +166,6 @@ def _quoted(number: int, first: str, rest: Iterator[str], delimiter: str) -> tup
 
 def _split(lines: Iterable[str], delimiter: str, strict: bool = False) -> list[str]:
     return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict))
-
-
-def _split_unquoted(text: str, delimiter: str) -> list[str]:
-    cells = text.split(delimiter)
-    return list(filter(None, cells)) if delimiter == " " else cells
 
 
 def find_delimiter(lines: list[str]) -> str:

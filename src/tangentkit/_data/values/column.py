@@ -12,9 +12,19 @@ import numpy as np
 import pandas as pd
 
 from tangentkit._base.arrays import Array
-from tangentkit._data.values.dates import DATE, parse_dates
-from tangentkit._data.values.numbers import NUMBER, NUMERAL, plain_numerals, readable_by_mark
-from tangentkit._data.values.words import BOOLEANS, is_missing, is_value, missing_in_text, tidy
+from tangentkit._data.values.spelling import (
+    BOOLEANS,
+    DATE,
+    NUMBER,
+    NUMERAL,
+    is_missing,
+    is_value,
+    missing_in_text,
+    parse_dates,
+    plain_numerals,
+    readable_by_mark,
+    tidy,
+)
 
 Kind: TypeAlias = Literal["number", "boolean", "date", "text"]
 
@@ -23,9 +33,16 @@ _MAX_CODES = 20
 
 
 class TextColumn:
-    """Cells of text. `weights` says how many rows each cell stands for."""
+    """Cells of text. `weights` says how many rows each cell stands for.
 
-    def __init__(self, cells: "pd.Series[Any]", weights: Array | None = None) -> None:
+    `lenient` allows 10% of stray words among dates and varied numbers, in place of 5%. That suits
+    a feature, where they become missing cells, but not a target, which would lose their rows.
+    """
+
+    def __init__(
+        self, cells: "pd.Series[Any]", weights: Array | None = None, *, lenient: bool = False
+    ) -> None:
+        self._lenient = lenient
         self._codes, distinct = pd.factorize(cells.to_numpy(object), use_na_sentinel=False)
         distinct = np.where(pd.isna(distinct), "", distinct)
         self.words = pd.Series([tidy(str(word)) for word in distinct], dtype=object)
@@ -40,7 +57,7 @@ class TextColumn:
             return "text"
         if self.holds_numbers(self._numbers_with["."] | self._numbers_with[","]):
             return "number"
-        if self._booleans.notna()[self._filled].all():
+        if self.words[self._filled].str.lower().isin(BOOLEANS).all():
             return "boolean"
         if self.words.str.fullmatch(DATE).any():
             either = ~pd.isna(self._dates_with[True]) | ~pd.isna(self._dates_with[False])
@@ -50,11 +67,11 @@ class TextColumn:
 
     def holds_numbers(self, readable: Array) -> bool:
         """Say whether the words that are not `readable` are few enough to be slips."""
-        is_varied = readable.sum() >= 10 and not self.are_codes(readable)
-        return self._few_strays(readable, 0.1 if is_varied else 0.05)
+        lenient = self._lenient and readable.sum() >= 10 and not self.are_codes(readable)
+        return self._few_strays(readable, lenient)
 
     def holds_dates(self, readable: Array) -> bool:
-        return self._few_strays(readable, 0.1)
+        return self._few_strays(readable, self._lenient)
 
     def are_codes(self, chosen: Array) -> bool:
         """Say whether words are whole numbers that could be codes: 02134, or a few that recur."""
@@ -64,10 +81,10 @@ class TextColumn:
         few = len(set(map(float, words))) <= min(_MAX_CODES, self._counts[chosen].sum() / 3)
         return few or any(re.fullmatch("0[0-9]+", word) for word in words)
 
-    def _few_strays(self, readable: Array, fraction: float) -> bool:
+    def _few_strays(self, readable: Array, lenient: bool) -> bool:
         strays = self._filled & ~readable
         good, bad = self._counts[readable].sum(), self._counts[strays].sum()
-        few = bad <= fraction * (good + bad) or (bad == 1 and good >= 4)
+        few = bad <= (0.1 if lenient else 0.05) * (good + bad) or (bad == 1 and good >= 4)
         # A word or two, such as "unknown", among many different values.
         return bool(few or (strays.sum() <= 2 and readable.sum() >= 20 and bad < good))
 
@@ -89,10 +106,6 @@ class TextColumn:
         day = parse_dates(self.words, True)
         order_matters = self._matching(r"\d\d?[-/.]").any()
         return {True: day, False: parse_dates(self.words, False) if order_matters else day}
-
-    @cached_property
-    def _booleans(self) -> "pd.Series[Any]":
-        return self.words.str.lower().map(BOOLEANS)
 
     def decimal_proofs(self) -> dict[str, int]:
         """For each decimal mark, the first row that is a number with that mark alone."""
@@ -140,9 +153,7 @@ class TextColumn:
         return self._dates_with[dayfirst][self._codes]
 
     def booleans(self) -> Any:
-        spelt = self._booleans.where(
-            self._booleans.notna(), self.words.map({"1": True, "0": False})
-        )
+        spelt = self.words.str.lower().map(BOOLEANS | {"1": True, "0": False})
         values = spelt.astype("boolean").array[self._codes]
         return values if values.isna().any() else values.to_numpy(bool)
 
@@ -177,8 +188,7 @@ class TextColumn:
         return int(marked_words[self._codes].argmax()) if marked_words.any() else None
 
     def _first_rows(self, marked: dict[Any, Array]) -> dict[Any, int]:
-        rows = {key: self.first_row(words) for key, words in marked.items()}
-        return {key: row for key, row in rows.items() if row is not None}
+        return {key: row for key in marked if (row := self.first_row(marked[key])) is not None}
 
     def _matching(self, pattern: str) -> Array:
         return self.words.str.match(pattern).to_numpy(bool)

@@ -11,19 +11,12 @@ import pandas as pd
 from tangentkit._base import flags
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, count, listing
-from tangentkit._data.contents import Cells
 from tangentkit._data.names import quoted
-from tangentkit._data.options import ReadOptions
+from tangentkit._data.reading import Cells, ReadOptions
 from tangentkit._data.values.column import Kind, TextColumn, only, proved_decimals, proved_orders
-from tangentkit._data.values.words import MISSING_IN_TEXT, is_value
+from tangentkit._data.values.spelling import MISSING_IN_TEXT, is_value, whole_as_integers
 
-_PARSED_KINDS: dict[str, Kind] = {
-    "i": "number",
-    "u": "number",
-    "f": "number",
-    "b": "boolean",
-    "M": "date",
-}
+_PARSED_KINDS: dict[str, Kind] = {**dict.fromkeys("iuf", "number"), "b": "boolean", "M": "date"}
 _MAX_NOTES = 12
 
 
@@ -75,7 +68,10 @@ class _TableReader:
         self._reread([name for name in self._parsed if self._kind(name) != self._own_kind(name)])
         if self._commas_likely():
             self._reread([name for name in self._parsed if self._may_be_thousands(name)])
-        self._decimals = self._proved_decimals()
+        self._decimals = proved_decimals(self._text_of("number"))
+        floats = (column.dropna() for column in self._parsed.values() if column.dtype.kind == "f")
+        if cells.written and any(np.any(np.modf(column.to_numpy())[0]) for column in floats):
+            self._decimals.add(".")
         self._orders = proved_orders(self._text_of("date"))
 
     def table(self) -> TypedTable:
@@ -136,21 +132,8 @@ class _TableReader:
             return False
         sizes = np.abs(self._parsed[name].to_numpy())
         fractions = sizes[np.isfinite(sizes) & (sizes != np.floor(sizes))]
-        return bool(
-            np.all(
-                (fractions > 1)
-                & (fractions < 1000)
-                & (fractions.clip(0, 1000).round(3) == fractions)
-            )
-        )
-
-    def _proved_decimals(self) -> set[str]:
-        marks = proved_decimals(self._text_of("number"))
-        floats = (column for column in self._parsed.values() if column.dtype.kind == "f")
-        fractions = (np.any(np.modf(column.dropna().to_numpy())[0]) for column in floats)
-        if self._cells.written and any(fractions):
-            marks.add(".")
-        return marks
+        within = np.all((fractions > 1) & (fractions < 1000))
+        return bool(within and np.all(fractions.round(3) == fractions))
 
     def _read(self, name: str) -> tuple[Any, ColumnType]:
         kind = self._kind(name)
@@ -165,7 +148,8 @@ class _TableReader:
             found = self._known.get(name, ColumnType(kind, not_missing=kept))
             if self._is_coded(name):
                 return pd.Categorical(column.text(found.not_missing)), found
-            self._note_text(name)
+            if name not in self._known:
+                self._note_text(name)
             return column.text(found.not_missing), found
         if kind == "boolean":
             return self._noting_strays(name, column.booleans()), ColumnType(kind)
@@ -239,8 +223,7 @@ class _TableReader:
                 f"value; the first is on {self._cells.place(int(infinite.argmax()))}. Give a "
                 f"number or leave the cell empty, or {flags.DROP} the column."
             )
-        whole = np.all(numbers == np.floor(numbers)) and float(np.abs(numbers).max()) < 2**53
-        return numbers.astype(np.int64) if whole else numbers
+        return whole_as_integers(numbers)
 
     def _noting_strays(self, name: str, values: Any) -> Any:
         rows = self._text[name].strays(values)
@@ -254,8 +237,6 @@ class _TableReader:
         return values
 
     def _note_text(self, name: str) -> None:
-        if name in self._known:
-            return
         column = self._text[name]
         if (row := column.word_among_numbers()) is not None:
             self._notes.append(

@@ -1,13 +1,54 @@
-"""What a format's reader returns: the cells of a table, or named arrays."""
+"""What passes to and from a format's reader: the user's options, and cells or named arrays."""
 
+import codecs
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
+from tangentkit._base import flags
 from tangentkit._base.arrays import Array
+from tangentkit._base.errors import InputError
 from tangentkit._data.limits import check_table
+
+DELIMITER_NAMES = {"\t": "tab", ";": "semicolon", "|": "pipe", ",": "comma", " ": "space"}
+
+_DELIMITERS = {name: sign for sign, name in DELIMITER_NAMES.items()} | {"\\t": "\t"}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Settings for reading a file. Whatever is None is detected."""
+
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    dayfirst: bool | None = None
+    skip_rows: int | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.delimiter is not None:
+            sign = _DELIMITERS.get(self.delimiter.lower(), self.delimiter)
+            if len(sign) != 1 or not sign.isascii() or sign in '"\r\n\0':
+                raise InputError(
+                    f"{flags.DELIMITER} must be comma, semicolon, tab, pipe, space or one ASCII "
+                    f"character other than a quote, not {self.delimiter!r}."
+                )
+            object.__setattr__(self, "delimiter", sign)
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"{flags.DECIMAL} must be '.' or ',', not {self.decimal!r}.")
+        try:
+            "".encode("utf-8" if self.encoding is None else codecs.lookup(self.encoding).name)
+        except (LookupError, ValueError):  # Also for a codec that is not for text.
+            raise InputError(
+                f"{flags.ENCODING} {self.encoding!r} is not a known text encoding. Try utf-8, "
+                "utf-16 or cp1252."
+            ) from None
+        if self.skip_rows is not None and self.skip_rows < 0:
+            raise InputError(f"{flags.SKIP_ROWS} must be 0 or more, not {self.skip_rows}.")
 
 
 @dataclass(frozen=True)
