@@ -3,7 +3,7 @@ import numpy as np
 from tangentkit._estimators.fitting import fit_blend
 from tangentkit._estimators.settings import Request
 from tangentkit._estimators.views import Columns
-from tangentkit._solvers.stream import Stream
+from tangentkit._solvers.rows import Stream
 
 
 def fit(X, Y, weights=None, table=False, **changes):

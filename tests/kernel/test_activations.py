@@ -11,8 +11,7 @@ from scipy.special import erf, expit, ndtr
 
 import tangentkit as tk
 from tangentkit._base.errors import InputError, TangentkitWarning
-from tangentkit._kernels.fused.duals import dual_of
-from tangentkit._kernels.fused.duals.elementary import arctan_of_ratio, decay
+from tangentkit._kernels.fused.duals import arctan_of_ratio, apply_dual, decay
 from tangentkit._layers.state import GaussianPair
 from tangentkit._models.presets import ACTIVATIONS
 from tangentkit.layers import Abs, Elementwise, Erf, Gelu, LeakyRelu, Relu, Silu, Sin, Tanh
@@ -55,7 +54,7 @@ def transformed(activation, q, r, correlations=CORRELATIONS):
     ones = np.ones(len(correlations))
     covariance, tangent = math.sqrt(q * r) * np.array(correlations, float), 2 * ones
     pair = covariance.copy(), q * ones, r * ones
-    dual_of(activation).transform(q * ones, r * ones, covariance, tangent)
+    apply_dual(activation, q * ones, r * ones, covariance, tangent)
     agreement = 1e-7 if isinstance(activation, Elementwise) else 1e-9
     for library in LIBRARIES:  # The layer's own rule gives the same.
         plain = activation._expectations(GaussianPair(*map(library.asarray, pair)))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tangentkit._analysis.problem import Problem, Start
 from tangentkit._base.arrays import Array
 from tangentkit._base.results import Result
-from tangentkit._linalg.trace import STANDARD_ERRORS
+from tangentkit._linalg.quadrature import STANDARD_ERRORS
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -19,8 +19,7 @@ from tangentkit._analysis.problem import Problem, Start
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.errors import ConvergenceWarning, warn
 from tangentkit._base.results import Result, plot_loss
-from tangentkit._linalg.quadrature import Functions
-from tangentkit._linalg.trace import STANDARD_ERRORS
+from tangentkit._linalg.quadrature import STANDARD_ERRORS, Functions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

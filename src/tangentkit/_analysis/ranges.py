@@ -4,8 +4,7 @@ from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._base.samples import AnySamples, arrays_of
 from tangentkit._kernels.magnitudes import SMALLEST, require_diagonal, require_kernel_size
-from tangentkit._linalg.graded import is_graded
-from tangentkit._linalg.rounding import DOUBLE, SINGLE
+from tangentkit._linalg.rounding import DOUBLE, SINGLE, is_graded
 from tangentkit._models.network import Network
 
 # Below this, the terms of a kernel in float32 are subnormal.

@@ -41,8 +41,7 @@ def reproduce(
     from tangentkit._data.dataset import bundled_digits, load_dataset
     from tangentkit._paper.catalogue import EXPERIMENTS, in_reading_order, resolve_claims
     from tangentkit._paper.images import Images
-    from tangentkit._paper.outcome import run_experiments
-    from tangentkit._paper.pages import write_markdown, write_pages
+    from tangentkit._paper.outcome import run_experiments, write_markdown, write_pages
     from tangentkit._paper.run_config import RunConfig
 
     claim_ids = resolve_claims(claims)

@@ -39,8 +39,8 @@ from tangentkit._estimators.settings import (
 )
 from tangentkit._estimators.state import State, require, shaped_entry
 from tangentkit._models.architecture import Architecture
+from tangentkit._solvers.rows import Stream
 from tangentkit._solvers.solver import Outcome, Solver
-from tangentkit._solvers.stream import Stream
 
 _NESTED = "model__"
 # The private attributes that `_fit_from_state` sets, in either estimator.

@@ -18,9 +18,8 @@ from tangentkit._kernels.magnitudes import require_diagonal, require_kernel_size
 from tangentkit._solvers.exact import Exact
 from tangentkit._solvers.nystrom import Nystrom
 from tangentkit._solvers.ridges import scaled_errors, target_units
-from tangentkit._solvers.rows import Rows, drawn, merge_identical
+from tangentkit._solvers.rows import Rows, Stream, StreamedRows, drawn, merge_identical
 from tangentkit._solvers.solver import Outcome, Solution
-from tangentkit._solvers.stream import Stream, StreamedRows
 
 _NEGLIGIBLE_BYTES = 2**20
 # Products of two numbers within this many decades of 1 keep their digits in float32.

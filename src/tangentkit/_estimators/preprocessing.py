@@ -21,8 +21,7 @@ from tangentkit._estimators.views import Columns
 from tangentkit._models.presets import MLP, TwoLayer
 from tangentkit._solvers.budget import budget_bytes
 from tangentkit._solvers.nystrom import Nystrom
-from tangentkit._solvers.rows import drawn
-from tangentkit._solvers.stream import Stream
+from tangentkit._solvers.rows import Stream, drawn
 
 _CELLS_AT_ONCE = 2**20
 MIN_SAMPLED_ROWS, _ENCODING_CELL_BYTES = 2000, 64

@@ -8,10 +8,13 @@ from scipy.linalg import eigh
 from tangentkit._base.arrays import Array, read_only, spans
 from tangentkit._base.memory import fits_in_memory, require_memory
 from tangentkit._base.progress import task
-from tangentkit._linalg.graded import graded_eigen, is_graded
 from tangentkit._linalg.inverse import PseudoInverse
-from tangentkit._linalg.lanczos import largest_eigenvalue, multiplier, top_eigenvalue
-from tangentkit._linalg.leading import leading_eigenvalues
+from tangentkit._linalg.lanczos import (
+    largest_eigenvalue,
+    leading_eigenvalues,
+    multiplier,
+    top_eigenvalue,
+)
 from tangentkit._linalg.quadrature import (
     Functions,
     Measure,
@@ -19,7 +22,7 @@ from tangentkit._linalg.quadrature import (
     spectral_measures,
     without_rounding,
 )
-from tangentkit._linalg.rounding import DOUBLE, without_noise
+from tangentkit._linalg.rounding import DOUBLE, graded_eigen, is_graded, without_noise
 
 # Up to here the eigendecomposition takes a fraction of a second.
 _CHEAP_EIGEN_ROWS = 1000

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.linalg import eigh, lapack
+from scipy.linalg import LinAlgError, eigh, lapack
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.blas import safe_threads
@@ -11,6 +11,9 @@ from tangentkit._base.memory import require_memory
 
 DOUBLE = float(np.finfo(np.float64).eps)
 SINGLE = float(np.finfo(np.float32).eps)
+
+# With a diagonal that spans more than this, the short rows keep under half of their digits.
+_GRADED = 1e8
 
 
 def rank_tolerance(n: int) -> float:
@@ -46,3 +49,29 @@ def without_noise(matrix: Array, epsilon: float) -> Array:
     factor = vectors[:, real] * np.sqrt(values[real]) * lengths[:, None]
     with safe_threads(n):
         return np.asarray(factor @ factor.T)
+
+
+def is_graded(diagonal: Array) -> bool:
+    """Whether the rows of a Gram matrix differ greatly in length."""
+    return bool(diagonal.max() / _GRADED > diagonal.min(where=diagonal > 0, initial=np.inf))
+
+
+def graded_eigen(matrix: Array) -> tuple[Array, Array]:
+    """Return the descending eigenvalues, and the eigenvectors as columns.
+
+    The usual eigensolvers err by a rounding of λ_max, which can exceed all that short rows add.
+    Jacobi's method on a Cholesky factor errs by a rounding of each eigenvalue instead (Demmel and
+    Veselić, 1992), and takes several times as long.
+    """
+    n, (lengths, scales) = len(matrix), diagonal_scaling(matrix)
+    scaled = matrix * scales * scales[:, None]
+    triangle, order, rank, _ = lapack.dpstrf(scaled, rank_tolerance(n), lower=True)
+    triangle[:, rank:] = 0
+    factor = np.tril(triangle)[np.argsort(order)].T * lengths
+    # Pivot both ways, and keep the whole range. The right vectors are products of the rotations,
+    # so that even their tiny entries keep their digits, as those of the left ones do not.
+    jobs = {"joba": 2, "jobu": 0, "jobv": 1, "jobr": 0, "jobp": 0}
+    roots, _, vectors, work, _, failed = lapack.dgejsv(factor, **jobs)
+    if failed:
+        raise LinAlgError("Jacobi's method did not converge on the kernel matrix.")
+    return (roots * (work[0] / work[1])) ** 2 * (np.arange(n) < rank), vectors

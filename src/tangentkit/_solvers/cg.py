@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -160,7 +161,7 @@ def solve_iteratively(
     saved = checkpoint.load()
     checkpoint.save(saved)  # A store that cannot be written to should say so before the work.
     preconditioner = nystrom(
-        *(backend, kernel, X, weights, alpha),
+        *(partial(backend.columns, kernel, X), kernel, X, weights, alpha),
         rank=rank,
         centre=centre,
         dtype=dtype,

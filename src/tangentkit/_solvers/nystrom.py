@@ -17,12 +17,11 @@ from tangentkit._base.samples import AnySamples
 from tangentkit._base.validation import as_count
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._linalg.ridge_path import RidgeFit
-from tangentkit._linalg.rounding import DOUBLE
+from tangentkit._linalg.rounding import DOUBLE, diagonal_scaling
 from tangentkit._solvers.budget import require_budget, usable_bytes
 from tangentkit._solvers.ridges import least_error, ridges
-from tangentkit._solvers.rows import Rows, drawn
+from tangentkit._solvers.rows import Rows, StreamedRows, drawn
 from tangentkit._solvers.solver import Options, Outcome, Regression, Solution, Solver
-from tangentkit._solvers.stream import StreamedRows
 
 # For each pair of centres: L⁻¹, the sum of products, and LAPACK's workspace of twice that.
 _ENTRY_BYTES = 32
@@ -205,8 +204,7 @@ class NystromRidge:
 
 def _inverse_factor(matrix: Array) -> tuple[Array, Array, float]:
     """Return the centres that pivoted Cholesky keeps, L⁻¹ on them, and the least relative pivot."""
-    lengths = np.sqrt(np.diagonal(matrix))
-    scales = 1 / np.where(lengths > 0, lengths, np.inf)
+    scales = diagonal_scaling(matrix)[1]
     matrix *= scales
     matrix *= scales[:, None]
     with safe_threads(len(matrix)):

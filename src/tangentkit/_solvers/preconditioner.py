@@ -6,6 +6,7 @@ iterations, never accuracy.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,6 @@ from tangentkit._base.arrays import Array, column_units, spans
 from tangentkit._base.blas import serial_blas
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.threads import parallel_map
-from tangentkit._kernels.backend import Backend
 from tangentkit._kernels.kernel import Kernel
 
 # A rank of this many times √n balances the set-up against the iterations that it saves.
@@ -83,7 +83,7 @@ class Preconditioner:
 
 
 def nystrom(
-    backend: Backend,
+    columns: Callable[[Array, np.dtype[Any], float], Array],
     kernel: Kernel,
     X: AnySamples,
     weights: Array,
@@ -95,7 +95,10 @@ def nystrom(
     max_bytes: float,
     seed: int = 0,
 ) -> Preconditioner:
-    """Build a preconditioner within `max_bytes`. With `centre` it is for the centred kernel."""
+    """Build a preconditioner within `max_bytes`. With `centre` it is for the centred kernel.
+
+    `columns(numbers, dtype, max_bytes)` returns some columns of K.
+    """
     diagonal = kernel.diag(X)
     masses = weights * diagonal
     chosen = _draw(masses, rank, seed)
@@ -106,7 +109,7 @@ def nystrom(
         factor = np.empty((len(X), 0), trial)
         if len(chosen):
             room = max_bytes - len(X) * len(chosen) * trial.itemsize
-            factor = _whiten(backend.columns(kernel, X, chosen, trial, room), chosen, diagonal)
+            factor = _whiten(columns(chosen, trial, room), chosen, diagonal)
         explained = np.einsum("ij,ij->i", factor, factor, dtype=np.float64)
         left = np.maximum(diagonal - explained, 0)
         least = MIN_REMAINDER * left.sum() / (diagonal.sum() or 1.0) * diagonal

@@ -12,8 +12,7 @@ from tangentkit._base.progress import task
 from tangentkit._base.samples import AnySamples
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._linalg.psd_matrix import PSDMatrix
-from tangentkit._linalg.quadrature import Functions, Measure
-from tangentkit._linalg.trace import Estimate, SpectralSum, estimate_trace
+from tangentkit._linalg.quadrature import Estimate, Functions, Measure, SpectralSum, estimate_trace
 from tangentkit._models.network import Network
 
 # Up to here the exact trace costs little more than an estimate.

@@ -10,8 +10,7 @@ from scipy.sparse.linalg import LinearOperator
 from tangentkit._base.arrays import Array
 from tangentkit._base.samples import AnySamples
 from tangentkit._kernels.kernel import Kernel
-from tangentkit._linalg.quadrature import Functions
-from tangentkit._linalg.trace import Estimate, SpectralSum
+from tangentkit._linalg.quadrature import Estimate, Functions, SpectralSum
 
 
 class Conflicts(NamedTuple):

@@ -19,9 +19,9 @@ from tangentkit._base.progress import task
 from tangentkit._base.samples import AnySamples, arrays_of
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._kernels.operator import KernelOperator, OperatorCosts
-from tangentkit._linalg.leading import leading_eigenvalues, vectors_needed
+from tangentkit._linalg.lanczos import leading_eigenvalues, vectors_needed
+from tangentkit._linalg.quadrature import Estimate
 from tangentkit._linalg.rounding import DOUBLE
-from tangentkit._linalg.trace import Estimate
 from tangentkit._models.network import Network
 
 # For each entry: H, K, a factor, and the eigenvectors with their workspace. With no budget given,

@@ -23,8 +23,7 @@ from tangentkit._base.samples import arrays_of
 from tangentkit._layers.dense import affine_layers
 from tangentkit._layers.inputs import is_spatial
 from tangentkit._linalg.psd_matrix import PSDMatrix
-from tangentkit._linalg.quadrature import Functions
-from tangentkit._linalg.trace import SpectralSum
+from tangentkit._linalg.quadrature import Functions, SpectralSum
 from tangentkit._models.architecture import Architecture
 from tangentkit._training.trainer import Trainer
 

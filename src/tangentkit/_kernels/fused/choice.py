@@ -2,7 +2,7 @@
 
 from tangentkit._kernels.analytic import AnalyticKernel
 from tangentkit._kernels.fused.dense import DenseKernel
-from tangentkit._kernels.fused.duals import DUALS
+from tangentkit._kernels.fused.duals import ACTIVATIONS
 from tangentkit._kernels.fused.rectified import RectifiedKernel
 from tangentkit._kernels.fused.relu import ReluKernel
 from tangentkit._layers.combinators import Residual
@@ -14,7 +14,7 @@ from tangentkit._layers.pooling import AvgPool, Flatten, GlobalAvgPool
 from tangentkit._layers.stack import Stack, walk
 
 # These exact classes: a subclass may have another rule. Any other layer takes the general engine.
-_DENSE = {Dense, LayerNorm, Residual, Flatten, *DUALS}
+_DENSE = {Dense, LayerNorm, Residual, Flatten, *ACTIVATIONS}
 _KNOWN_IF_FLAT, _KNOWN_IF_SPATIAL = {*_DENSE, PaperDense}, {*_DENSE, Conv, AvgPool, GlobalAvgPool}
 
 

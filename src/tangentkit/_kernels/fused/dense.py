@@ -1,8 +1,8 @@
 """The kernels of infinitely wide networks that take vectors."""
 
 import math
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,11 +11,20 @@ from tangentkit._kernels import blocks
 from tangentkit._kernels.analytic import AnalyticKernel
 from tangentkit._kernels.blocks import Prepared
 from tangentkit._kernels.fused.angles import signed_one_minus_cos, split_rows
-from tangentkit._kernels.fused.dense_steps import Program, Strip, compile_steps, run
-from tangentkit._layers.dense import affine_layers
+from tangentkit._kernels.fused.duals import apply_dual
+from tangentkit._kernels.fused.jit import compiled
+from tangentkit._layers.activations import Activation
+from tangentkit._layers.combinators import Residual
+from tangentkit._layers.dense import Affine, affine_layers
+from tangentkit._layers.norm import VARIANCE_FLOOR, LayerNorm
+from tangentkit._layers.pooling import Flatten
+from tangentkit._layers.stack import Stack
 
 # Entries that go through all the layers together. Their few arrays stay in the core's own cache.
 _STRIP = 16_384
+
+# Given the pairs' covariances, returns the variances of their left and right rows.
+Variances: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
 
 class DenseKernel(AnalyticKernel):
@@ -24,10 +33,6 @@ class DenseKernel(AnalyticKernel):
     Prepared rows hold their directions (two arrays), their scaled norms, the kernel's diagonal and
     their variances before each step that needs them.
     """
-
-    @cached_property
-    def _program(self) -> Program:
-        return compile_steps(self.layers)
 
     def _tiling(self, X: Array) -> blocks.Tiling:
         return blocks.Tiling(blocks.TILE_SIZE)
@@ -45,7 +50,7 @@ class DenseKernel(AnalyticKernel):
             return history[-1], history[-1]
 
         with np.errstate(over="ignore", invalid="ignore"):
-            diagonal = run(self._program, Strip.start(norms * norms, self.tangent), record)
+            diagonal = self._through_layers(norms * norms, record)
         variances = np.array(history).reshape(len(history), len(X)).T
         diagonal[~np.isfinite(variances).all(axis=1)] = np.inf
         return *directions, norms, diagonal, variances
@@ -72,8 +77,53 @@ class DenseKernel(AnalyticKernel):
             (down.repeat(len(norms)), along[: one_minus_cos.size])
             for down, along in zip(left[4].T, variances, strict=True)
         )
-        strip = Strip.start(products.ravel(), self.tangent)
-        return run(self._program, strip, lambda _: next(pairs)).reshape(one_minus_cos.shape)
+        return self._through_layers(products.ravel(), lambda _: next(pairs)).reshape(products.shape)
+
+    def _through_layers(self, products: Array, variances: Variances) -> Array:
+        tangent = np.zeros(len(products)) if self.tangent else None
+        return _run(self.layers, products, tangent, variances)
 
     def _diagonal(self, prepared: Prepared) -> Array:
         return prepared[3]
+
+
+def _run(layers: Stack, covariance: Array, tangent: Array | None, variances: Variances) -> Array:
+    """Take pairs of rows through the layers in place, and return their kernel."""
+    for layer in layers:
+        if isinstance(layer, Affine):
+            scales = layer.weight_std, layer._init_std, layer.bias_std, layer._trainable
+            weight, init_std, bias, trainable = map(float, scales)
+            _affine(weight, init_std, bias, trainable, covariance, tangent)
+        elif isinstance(layer, Activation):
+            apply_dual(layer, *variances(covariance), covariance, tangent)
+        elif isinstance(layer, LayerNorm):
+            left, right = variances(covariance)
+            scale = np.sqrt(left + VARIANCE_FLOOR) * np.sqrt(right + VARIANCE_FLOOR)
+            covariance /= scale
+            if tangent is not None:
+                tangent /= scale
+        elif isinstance(layer, Residual):
+            branch = covariance.copy(), None if tangent is None else tangent.copy()
+            kernel = _run(layer.layers, *branch, variances)
+            covariance += branch[0]
+            if tangent is not None:
+                tangent += kernel
+        else:
+            assert isinstance(layer, Flatten)  # The rows are flat already.
+    return covariance if tangent is None else tangent
+
+
+@compiled
+def _affine(
+    weight: float,
+    init_std: float,
+    bias: float,
+    trainable: float,
+    covariance: Array,
+    tangent: Array | None,
+) -> None:
+    gain, carried, offset = weight * weight, (weight * init_std) ** 2, bias * bias
+    for k in range(len(covariance)):
+        if tangent is not None:
+            tangent[k] = carried * tangent[k] + trainable * (gain * covariance[k] + offset)
+        covariance[k] = carried * covariance[k] + offset

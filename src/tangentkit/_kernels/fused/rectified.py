@@ -13,21 +13,20 @@ from tangentkit._base.arrays import Array
 from tangentkit._kernels.blocks import Prepared
 from tangentkit._kernels.fused.arccos import angle_and_closing
 from tangentkit._kernels.fused.dense import DenseKernel
-from tangentkit._kernels.fused.dense_steps import Program
-from tangentkit._kernels.fused.duals.rectifier import RectifierDual
 from tangentkit._kernels.fused.jit import compiled, use_widest_vectors
 from tangentkit._kernels.fused.relu_recursion import add_bias
 from tangentkit._layers.activations import Activation, Rectifier
+from tangentkit._layers.combinators import Residual
 from tangentkit._layers.dense import Affine, affine_layers
 from tangentkit._layers.norm import VARIANCE_FLOOR, LayerNorm
-from tangentkit._layers.stack import walk
+from tangentkit._layers.stack import Stack, walk
 
 
 class RectifiedKernel(DenseKernel):
     """In prepared rows, the norms are those at the output and the variances give way to mixes.
 
     A mix holds the parts of a row's norm that come from each of two independent terms: an affine
-    step's input and its bias, or a Residual's input and its branch.
+    layer's input and its bias, or a Residual's input and its branch.
     """
 
     @property
@@ -41,7 +40,7 @@ class RectifiedKernel(DenseKernel):
         rows, factors, norms, diagonal, _ = super()._prepare(X, dtype)
         mixes: list[Array] = []
         with np.errstate(over="ignore", invalid="ignore"):  # The diagonal's check reports it.
-            norms = _carry_norms(self._program, norms, mixes)
+            norms = _carry_norms(self.layers, norms, mixes)
         return rows, factors, norms, diagonal, np.stack(mixes, axis=1)
 
     def _spread(self, right: Prepared, height: int) -> Prepared:
@@ -51,44 +50,44 @@ class RectifiedKernel(DenseKernel):
         one_minus_cos = np.where(np.signbit(one_minus_cos), 2 + one_minus_cos, one_minus_cos)
         tangent = np.zeros(one_minus_cos.shape)
         mixes = zip(np.ascontiguousarray(left[4].transpose(1, 2, 0)), across[1], strict=True)
-        _carry_pairs(self._program, one_minus_cos, tangent, mixes)
+        _carry_pairs(self.layers, one_minus_cos, tangent, mixes)
         kernel: Array = (tangent if self.tangent else 1 - one_minus_cos) * np.outer(
             left[2], across[0]
         )
         return kernel
 
 
-def _carry_norms(program: Program, norms: Array, mixes: list[Array]) -> Array:
+def _carry_norms(layers: Stack, norms: Array, mixes: list[Array]) -> Array:
     def add(first: Array, second: Array) -> Array:
         total: Array = np.hypot(first, second)
         mix = np.stack([first, second], axis=1) / total[:, None]
         mixes.append(np.where(total[:, None] > 0, mix, (1.0, 0.0)))
         return total
 
-    for step in program:
-        if isinstance(step, Affine):
-            norms = add(step.weight_std * norms, np.full_like(norms, step.bias_std))
-        elif isinstance(step, RectifierDual):
-            norms = math.sqrt(step.activation._mean_square) * norms
-        elif isinstance(step, LayerNorm):
+    for layer in layers:
+        if isinstance(layer, Affine):
+            norms = add(layer.weight_std * norms, np.full_like(norms, layer.bias_std))
+        elif isinstance(layer, Rectifier):
+            norms = math.sqrt(layer._mean_square) * norms
+        elif isinstance(layer, LayerNorm):
             norms = norms / np.hypot(norms, math.sqrt(VARIANCE_FLOOR))
-        elif isinstance(step, tuple):
-            norms = add(norms, _carry_norms(step, norms, mixes))
+        elif isinstance(layer, Residual):
+            norms = add(norms, _carry_norms(layer.layers, norms, mixes))
     return norms
 
 
 def _carry_pairs(
-    program: Program, one_minus_cos: Array, tangent: Array, mixes: Iterator[tuple[Array, Array]]
+    layers: Stack, one_minus_cos: Array, tangent: Array, mixes: Iterator[tuple[Array, Array]]
 ) -> None:
-    for step in program:
-        if isinstance(step, Affine):
-            _affine(one_minus_cos, tangent, *next(mixes), float(step._trainable))
-        elif isinstance(step, RectifierDual):
-            kink = step.activation._kink / step.activation._mean_square
+    for layer in layers:
+        if isinstance(layer, Affine):
+            _affine(one_minus_cos, tangent, *next(mixes), float(layer._trainable))
+        elif isinstance(layer, Rectifier):
+            kink = layer._kink / layer._mean_square
             _rectify(one_minus_cos.reshape(-1), tangent.reshape(-1), kink)
-        elif isinstance(step, tuple):
+        elif isinstance(layer, Residual):
             branch = one_minus_cos.copy(), tangent.copy()
-            _carry_pairs(step, *branch, mixes)
+            _carry_pairs(layer.layers, *branch, mixes)
             _join(one_minus_cos, tangent, *next(mixes), *branch)
 
 

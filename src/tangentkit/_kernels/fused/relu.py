@@ -11,8 +11,7 @@ from tangentkit._kernels import blocks
 from tangentkit._kernels.analytic import AnalyticKernel
 from tangentkit._kernels.blocks import Prepared
 from tangentkit._kernels.fused.angles import signed_one_minus_cos, split_rows
-from tangentkit._kernels.fused.relu_recursion import carry_norms, recurse
-from tangentkit._kernels.fused.relu_table import build_table, look_up
+from tangentkit._kernels.fused.relu_recursion import build_table, carry_norms, look_up, recurse
 from tangentkit._layers.activations import Relu
 from tangentkit._layers.dense import Affine, affine_layers
 from tangentkit._layers.pooling import Flatten

@@ -9,8 +9,7 @@ from itertools import product
 import numpy as np
 
 from tangentkit._base.arrays import Array
-from tangentkit._kernels.fused.conv.operations import NONLINEAR, Kind, lower
-from tangentkit._kernels.fused.conv.pairs import AxisStage, trace_axis
+from tangentkit._kernels.fused.conv.operations import NONLINEAR, AxisStage, Kind, lower, trace_axis
 from tangentkit._layers.activations import Activation
 from tangentkit._layers.stack import Stack
 
