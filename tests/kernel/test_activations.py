@@ -11,7 +11,7 @@ from scipy.special import erf, expit, ndtr
 
 import tangentkit as tk
 from tangentkit._base.errors import InputError, TangentkitWarning
-from tangentkit._kernels.fused.duals import arctan_of_ratio, apply_dual, decay
+from tangentkit._kernels.fused.duals import apply_dual, arctan_of_ratio, decay
 from tangentkit._layers.state import GaussianPair
 from tangentkit._models.presets import ACTIVATIONS
 from tangentkit.layers import Abs, Elementwise, Erf, Gelu, LeakyRelu, Relu, Silu, Sin, Tanh

@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 
 import tangentkit as tk
-from tangentkit._paper.deep.convergence import (
-    flow_trial,
-    rate_trial,
-    slowest_rate,
-    with_halved_steps,
-)
-from tangentkit._paper.deep.equivalence import equivalence_trial, shrinking_trial
+from tangentkit._paper.deep.convergence import rate_trial
+from tangentkit._paper.deep.equivalence import equivalence_trial
+from tangentkit._paper.deep.halving import with_halved_steps
+from tangentkit._paper.deep.measures import slowest_rate
+from tangentkit._paper.deep.shrinking_scale import shrinking_trial
+from tangentkit._paper.deep.tiny_scale import flow_trial
 
 # With one hidden layer, orthonormal inputs have 2 on the kernel's diagonal and 1/π off it.
 ORTHONORMAL_LAMBDA_0 = 2 - 1 / np.pi

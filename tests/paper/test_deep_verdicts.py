@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from tangentkit._paper import rules
-from tangentkit._paper.deep import convergence, equivalence
+from tangentkit._paper.deep import convergence, equivalence, shrinking_scale, tiny_scale
 
 WIDTHS = np.array([64.0, 256, 1024, 4096])
 FALLING, FLAT = WIDTHS**-0.5, np.full(4, 0.5)
@@ -30,8 +30,8 @@ def test_persists(errors, verdict):
 def test_the_worst_depth_decides_theorem_3_1(rates, verdict, corrected_misses):
     table = pd.DataFrame({"hidden_layers": [1, 3], "lambda_0": [1, 3], "printed_rate": [0.5, 4.5]})
     table = table.assign(rate=rates, limit_rate=rates)
-    assert set(verdicts(convergence.RATE, table).values()) == {verdict}
-    figures = convergence.RATE.judge(table)["theorem-3.1"].figures
+    assert set(verdicts(convergence, table).values()) == {verdict}
+    figures = convergence.judge(table)["theorem-3.1"].figures
     assert figures["corrected_share_broken"] == corrected_misses
 
 
@@ -42,8 +42,8 @@ def test_theorem_3_2_rests_on_the_halved_steps_and_reports_the_whole(whole, halv
     table = pd.DataFrame({"halved": [False, True], "rate": [whole, halved]}).assign(
         curve=[[1, 0.5], [1, 0.4]], printed_rate=0.3, residual_left=1e-3, kernel_drift=10.0
     )
-    assert set(verdicts(convergence.TINY_SCALE, table).values()) == {verdict}
-    figures = convergence.TINY_SCALE.judge(table)["theorem-3.2"].figures
+    assert set(verdicts(tiny_scale, table).values()) == {verdict}
+    figures = tiny_scale.judge(table)["theorem-3.2"].figures
     assert figures["share_with_whole_steps"] == (whole < 0.3)
     assert figures["change_on_halving"] == pytest.approx(0.1)
 
@@ -58,7 +58,7 @@ def shrinking_table(**columns):
     ("gap", "claim", "denial"), [(1 / SIZES, "holds", "fails"), (FLAT, "fails", "holds")]
 )
 def test_the_corollaries_contradict_each_other(gap, claim, denial):
-    found = verdicts(equivalence.SHRINKING_SCALE, shrinking_table(gap=gap))
+    found = verdicts(shrinking_scale, shrinking_table(gap=gap))
     assert found["corollary-3.1"] == found["corollary-b.1"] == claim
     assert found["corollary-3.2"] == denial
 
@@ -69,7 +69,7 @@ def test_the_corollaries_contradict_each_other(gap, claim, denial):
     [("lemma-b.1", "movement"), ("lemma-b.2", "feature_norm"), ("lemma-b.3", "output")],
 )
 def test_the_bounds_of_lemmas_b_1_to_b_3(lemma, column, values, verdict):
-    assert verdicts(equivalence.SHRINKING_SCALE, shrinking_table(**{column: values}))[lemma] == verdict
+    assert verdicts(shrinking_scale, shrinking_table(**{column: values}))[lemma] == verdict
 
 
 def equivalence_table(**deep):
@@ -88,13 +88,13 @@ def equivalence_table(**deep):
     ],
 )
 def test_a_claim_of_equivalence_fails_when_its_own_error_stays(flat, failing):
-    for name, verdict in verdicts(equivalence.UNIT_SCALE, equivalence_table(**{flat: FLAT})).items():
+    for name, verdict in verdicts(equivalence, equivalence_table(**{flat: FLAT})).items():
         assert verdict == ("fails" if name in failing else "holds")
 
 
 def test_theorem_3_3_reports_every_slope():
     table = equivalence_table(gap=FLAT, zero_output_gap=1 / WIDTHS)
-    ruling = equivalence.UNIT_SCALE.judge(table)["theorem-3.3"]
+    ruling = equivalence.judge(table)["theorem-3.3"]
     slopes = {name: value for name, value in ruling.figures.items() if name.endswith("_slope")}
     assert slopes == pytest.approx(
         {

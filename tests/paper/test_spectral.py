@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from tangentkit._paper.images import Images, on_sphere
-from tangentkit._paper.spectral import generalisation, rademacher, smallest_eigenvalue
+from tangentkit._paper.spectral import generalisation, polynomials, rademacher, smallest_eigenvalue
 
 N = np.array([10, 100, 1000])
 
@@ -43,7 +43,7 @@ def test_proposition_1(value, verdict):
 @pytest.mark.parametrize(("value", "verdict"), [(0.1, "loose"), (0.9, "holds"), (1.5, "fails")])
 def test_the_explicit_bounds(value, verdict):
     columns = {"n": N, "bound": 1.0, "complexity": value}
-    assert verdicts(generalisation.judge_polynomials, **columns, power=[1, 2, 3], scaled=1.0) == {verdict}
+    assert verdicts(polynomials.judge, **columns, power=[1, 2, 3], scaled=1.0) == {verdict}
     assert verdicts(rademacher.judge_gap, **columns, gap=value) == {verdict}
     assert verdicts(rademacher.judge_class, **columns, width=N, leading=1.0) == {verdict}
 
@@ -81,7 +81,7 @@ def test_orthonormal_rows_give_a_half():
 
 
 def test_a_linear_target_nears_its_norm_in_the_kernel_space():
-    linear = generalisation.polynomial_trial(100, 0)[0]
+    linear = polynomials.polynomial_trial(100, 0)[0]
     # The linear part of this kernel is x · z / 4, so yᵀH⁻¹y rises to 4.
     assert 0.98 * math.sqrt(8) < linear["scaled"] < math.sqrt(8)
     assert linear["bound"] == pytest.approx(0.6)

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tangentkit._paper import catalogue
+from tangentkit._paper import two_layer
 from tangentkit._report.drawing import svg
 
-EXPERIMENTS = {experiment.name: experiment for experiment in catalogue.EXPERIMENTS}
+EXPERIMENTS = {experiment.name: experiment for experiment in two_layer.EXPERIMENTS}
 WIDTHS = np.array([2.0**8, 2**12, 2**16])
 FALLING, RISING = WIDTHS**-0.5, WIDTHS**0.5
 RUN = {"width": WIDTHS, "n": 20, "lambda_min": 0.1, "learning_rate": 0.2}

@@ -7,12 +7,16 @@ import pytest
 
 import tangentkit as tk
 from tangentkit._paper.images import Images, on_sphere
-from tangentkit._paper.two_layer import runs, untrained
-from tangentkit._paper.two_layer.curve import contraction_trial, curve_trial, small_curve_trial
-from tangentkit._paper.two_layer.movement import held_out_trial, movement_trial
-from tangentkit._paper.two_layer.runs import hidden_weights
-from tangentkit._paper.two_layer.small_scale import loss_trial, orthonormal_trial
-from tangentkit._paper.two_layer.untrained import initial_output_trial
+from tangentkit._paper.two_layer import initial_kernel, runs
+from tangentkit._paper.two_layer.contraction import contraction_trial
+from tangentkit._paper.two_layer.curve import curve_trial
+from tangentkit._paper.two_layer.held_out_output import held_out_trial
+from tangentkit._paper.two_layer.initial_output import initial_output_trial
+from tangentkit._paper.two_layer.measures import hidden_weights
+from tangentkit._paper.two_layer.movement import movement_trial
+from tangentkit._paper.two_layer.orthonormal import orthonormal_trial
+from tangentkit._paper.two_layer.small_scale_curve import small_curve_trial
+from tangentkit._paper.two_layer.small_scale_loss import loss_trial
 
 WIDTH = 64
 
@@ -145,11 +149,11 @@ def test_initial_output_has_variance_half_kappa_squared():
 
 
 def test_initial_kernel_error_is_that_of_a_mean_of_coin_tosses():
-    X, width = untrained.inputs(), 4096
+    X, width = initial_kernel.inputs(), 4096
     cosines = np.clip(X @ X.T, -1, 1)
     both_open = (np.pi - np.arccos(cosines)) / (2 * np.pi)
     variance = np.sum(cosines**2 * both_open * (1 - both_open)) / width
-    rows = [untrained.initial_kernel_trial(width, seed) for seed in range(20)]
+    rows = [initial_kernel.initial_kernel_trial(width, seed) for seed in range(20)]
     assert np.mean([r["frobenius_error"] ** 2 for r in rows]) == pytest.approx(variance, rel=0.3)
     assert np.mean([r["flip_share"] for r in rows]) == pytest.approx(0.00798, rel=0.05)
 
@@ -163,4 +167,4 @@ def test_worst_change_covers_every_way_of_flipping():
         flipped = gates.copy()
         flipped[can_flip] ^= flips
         largest = max(largest, np.linalg.norm(gram(X, flipped) - gram(X, gates), 2))
-    assert largest <= untrained.worst_change(X, can_flip) <= 3 * largest
+    assert largest <= initial_kernel.worst_change(X, can_flip) <= 3 * largest

@@ -12,7 +12,8 @@ from pytorch.zoo import Net, assert_close, by_backward_passes, case
 from torch import backends, nn
 
 import tangentkit as tk
-from tangentkit.torch import Monitor, _training, wrap
+from tangentkit._training import trainer
+from tangentkit.torch import Monitor, wrap
 from tangentkit.torch._settings import full_precision
 
 NEWER = hasattr(backends, "fp32_precision")
@@ -88,7 +89,7 @@ def test_a_module_runs_in_full_precision_and_the_settings_come_back(setting, mon
     module.register_forward_hook(
         lambda *_: seen.update([torch.get_float32_matmul_precision(), *precisions(CPU)])
     )
-    monkeypatch.delattr(_training, "_MOST_FORMED_ROWS")  # Only the slower methods read it.
+    monkeypatch.delattr(trainer, "_MAX_FORMED_ROWS")  # Only the slower methods read it.
     rate = tk.analyze(wrap(module), X).max_learning_rate
     Monitor(module.train(), X).record()
     with pytest.raises(ValueError, match="training mode"):

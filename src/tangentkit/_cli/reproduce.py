@@ -7,7 +7,8 @@ import click
 from tangentkit._base.errors import InputError
 from tangentkit._base.files import Output
 from tangentkit._base.progress import task
-from tangentkit._cli.options import EXISTING_FILE, FOLDER, NEW_FILE, check_outputs, scheduler_option
+from tangentkit._cli.options import EXISTING_FILE, FOLDER, NEW_FILE, check_outputs
+from tangentkit._cli.scale_options import scheduler_option
 from tangentkit._cli.terminal import say, say_path
 
 
@@ -40,7 +41,8 @@ def reproduce(
     from tangentkit._data.dataset import bundled_digits, load_dataset
     from tangentkit._paper.catalogue import EXPERIMENTS, in_reading_order, resolve_claims
     from tangentkit._paper.images import Images
-    from tangentkit._paper.outcome import run_experiments, write_markdown, write_pages
+    from tangentkit._paper.outcome import run_experiments
+    from tangentkit._paper.pages import write_markdown, write_pages
     from tangentkit._paper.run_config import RunConfig
 
     claim_ids = resolve_claims(claims)

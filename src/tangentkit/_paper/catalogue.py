@@ -5,32 +5,13 @@ import re
 from collections.abc import Sequence
 
 from tangentkit._base.errors import InputError, listing
-from tangentkit._paper.deep import convergence, equivalence
+from tangentkit._paper import deep, spectral, two_layer
 from tangentkit._paper.experiment import Experiment
-from tangentkit._paper.spectral import generalisation, rademacher, smallest_eigenvalue
-from tangentkit._paper.two_layer import curve, movement, small_scale, untrained
 
 EXPERIMENTS: tuple[Experiment, ...] = (
-    curve.CONTRACTION,
-    small_scale.FITTING,
-    small_scale.TEST_LOSS,
-    curve.CURVE,
-    curve.SMALL_SCALE_CURVE,
-    untrained.OUTPUT,
-    small_scale.TRAINED_OUTPUT,
-    untrained.KERNEL,
-    movement.MOVEMENT,
-    movement.HELD_OUT_OUTPUT,
-    smallest_eigenvalue.FIGURE,
-    smallest_eigenvalue.GROWTH,
-    generalisation.GENERALISATION,
-    generalisation.POLYNOMIALS,
-    rademacher.GAP,
-    rademacher.NEARBY_NETWORKS,
-    convergence.RATE,
-    equivalence.SHRINKING_SCALE,
-    convergence.TINY_SCALE,
-    equivalence.UNIT_SCALE,
+    *two_layer.EXPERIMENTS,
+    *spectral.EXPERIMENTS,
+    *deep.EXPERIMENTS,
 )
 CLAIM_IDS = tuple(claim.id for experiment in EXPERIMENTS for claim in experiment.claims)
 

@@ -1,11 +1,9 @@
-"""What an experiment consists of, and the parts that many share."""
+"""What an experiment consists of."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
-from matplotlib.axes import Axes
 
 from tangentkit._paper.rules import Ruling
 from tangentkit._paper.run_config import RunConfig
@@ -58,12 +56,3 @@ class Experiment:
     panels: int = 1
     varied: Mapping[str, str]
     shown: Mapping[str, str]
-
-
-def band(ax: Axes, table: pd.DataFrame, x: str, y: str, label: str, **style: Any) -> None:
-    """Draw the median of `y` over the seeds, inside its range."""
-    spread = table.groupby(x)[y].agg(["median", "min", "max"])
-    (line,) = ax.plot(spread["median"], label=label, **{"marker": "o", "markersize": 4, **style})
-    ax.fill_between(
-        spread.index, spread["min"], spread["max"], color=line.get_color(), alpha=0.15, lw=0
-    )

@@ -7,7 +7,6 @@ of `_UNSUPPORTED`.
 import gzip
 import io
 import re
-import zlib
 from pathlib import Path
 
 from tangentkit._base.errors import InputError

@@ -22,7 +22,7 @@ from tangentkit._data.text.records import Record, Text, find_delimiter, split_re
 from tangentkit._data.values.spelling import MISSING_IN_TEXT
 
 _SEP_LINE = re.compile(r'(?i)"?sep=(.)"?[,;\s]*')
-_AS_TEXT = {"dtype": object, "na_filter": False}
+_AS_TEXT: dict[str, Any] = {"dtype": object, "na_filter": False}
 _TOP_RECORDS = 500  # Enough to get past a title, and to find the header.
 # Before pandas 3.1, the default parser could be wrong in a number's last bit.
 _PANDAS = tuple(int(part) for part in pd.__version__.split(".")[:2])

@@ -11,8 +11,9 @@ from tangentkit._analysis.theory.bounds import rademacher_bound
 from tangentkit._base.arrays import Array
 from tangentkit._models.presets import TwoLayer
 from tangentkit._paper import rules
-from tangentkit._paper.experiment import Claim, Experiment, Trials, band
+from tangentkit._paper.experiment import Claim, Experiment, Trials
 from tangentkit._paper.images import Images, on_sphere
+from tangentkit._paper.plots import band
 from tangentkit._paper.run_config import Row, RunConfig
 from tangentkit._report.drawing import GREY
 

@@ -10,8 +10,9 @@ from tangentkit._analysis.analysis import analyze
 from tangentkit._analysis.theory.eigenvalue_curve import lambda_min_curve
 from tangentkit._models.presets import TwoLayer
 from tangentkit._paper import rules
-from tangentkit._paper.experiment import Claim, Experiment, Trials, band, borrowed_from
+from tangentkit._paper.experiment import Claim, Experiment, Trials, borrowed_from
 from tangentkit._paper.images import Images, on_sphere
+from tangentkit._paper.plots import band
 from tangentkit._paper.run_config import Row, RunConfig
 from tangentkit._report.drawing import GREY, short_text
 

@@ -1,7 +1,4 @@
-"""How the loss falls. Theorems 2.1 and A.2: the loss falls geometrically.
-
-Theorem 2.3 and Corollary 2.1 give the whole curve: with u(0) at κ = 1, and without it as κ falls.
-"""
+"""The training curve with u(0) (Theorem 2.3) and without it, at κ = 1."""
 
 from functools import partial
 
@@ -12,86 +9,17 @@ from matplotlib.axes import Axes
 from tangentkit._base.arrays import Array
 from tangentkit._models.presets import TwoLayer
 from tangentkit._paper import rules
-from tangentkit._paper.experiment import Claim, Experiment, Trials, band, borrowed_from
+from tangentkit._paper.experiment import Claim, Experiment, borrowed_from
 from tangentkit._paper.images import Images
-from tangentkit._paper.run_config import Row, RunConfig
+from tangentkit._paper.plots import band
+from tangentkit._paper.run_config import Row
 from tangentkit._paper.two_layer.runs import (
-    SEEDS,
     Run,
     Sample,
     assumed_width,
     draw_sample,
-    slowest_overall_rate,
-    slowest_step_rate,
     sweep_widths,
     train,
-    widths,
-)
-from tangentkit._report.drawing import INK
-
-_WIDTH_AT_ONE = 256
-
-
-def contraction_trial(images: Images, width: int, seed: int) -> Row:
-    run = train(draw_sample(images), width, seed)
-    return {
-        "step_speed": slowest_step_rate(run.losses) / run.sample.promised_rate,
-        "overall_speed": slowest_overall_rate(run.losses) / run.sample.promised_rate,
-    }
-
-
-def judge_contraction(table: pd.DataFrame) -> dict[str, rules.Ruling]:
-    return {
-        "theorem-2.1": _keeps_pace(table, "step_speed", "at the pace of the slowest step"),
-        "theorem-a.2": _keeps_pace(table, "overall_speed", "at the slowest mean pace from step 0"),
-    }
-
-
-def _keeps_pace(table: pd.DataFrame, column: str, pace: str) -> rules.Ruling:
-    # A loss that stalls or rises never halves.
-    time = 1 / np.maximum(table[column], np.finfo(float).eps)
-    needed, first = assumed_width(table), table.iloc[0]
-    return rules.upper_bound(f"the time to halve the loss {pace}", time, 1.0).noting(
-        f"These trials ask more than the theorem does: with its hidden constants set to 1 it "
-        f"assumes a width of {needed:.1e} and η = {first['lambda_min'] / first['n'] ** 2:.1e}, and "
-        f"they use widths from {table['width'].min():,} and η = {first['learning_rate']:.2g}.",
-        assumed_width=needed,
-    )
-
-
-def _draw_contraction(table: pd.DataFrame, ax: Axes) -> None:
-    band(ax, table, "width", "overall_speed", "slowest mean from step 0 (Theorem A.2)")
-    band(ax, table, "width", "step_speed", "slowest single step (Theorem 2.1)")
-    ax.axhline(1, color=INK, linestyle="--", label="promised")
-    ax.set(xscale="log", xlabel="width m", ylabel="speed, as a multiple of the promise")
-    ax.set_ylim(min(0, table["step_speed"].min()), 1.4 * table["overall_speed"].max())
-    ax.set_title("How fast the loss falls")
-    ax.legend(loc="upper left")
-
-
-CONTRACTION = Experiment(
-    name="contraction",
-    title="Does the loss fall at every step?",
-    claims=(
-        Claim(
-            id="theorem-2.1",
-            says="For any κ, at a width of order n⁶/(λ₀⁴κ²δ³) and with η of order λ₀/n², each "
-            "step multiplies the loss by at most 1 − ηλ₀/2 (eq. 5).",
-            use="In a wide network the slowest factor tends to (1 − ηλ₀)², about four times as "
-            "fast. analyze(model, X).forecast(y, …) gives the whole curve, and regime(y) a "
-            "practical width.",
-        ),
-        Claim(
-            id="theorem-a.2",
-            says="Under Theorem 2.1's conditions with κ of order 1, the loss after k steps is at "
-            "most (1 − ηλ₀/2)ᵏ times the first (eq. 62).",
-        ),
-    ),
-    measure=partial(sweep_widths, trial=contraction_trial),
-    judge=judge_contraction,
-    draw=_draw_contraction,
-    varied={"width": "width"},
-    shown={"step_speed": "slowest step ÷ promise", "overall_speed": "slowest mean ÷ promise"},
 )
 
 
@@ -119,7 +47,7 @@ def _rms(rows: Array) -> Array:
     return np.sqrt(np.mean(rows**2, axis=1))
 
 
-def judge_curve(table: pd.DataFrame) -> dict[str, rules.Ruling]:
+def judge(table: pd.DataFrame) -> dict[str, rules.Ruling]:
     def vanishes(what: str, column: str) -> rules.Ruling:
         return rules.vanishes(what, table[column], "the width", table["width"])
 
@@ -148,7 +76,7 @@ def judge_curve(table: pd.DataFrame) -> dict[str, rules.Ruling]:
     }
 
 
-def _draw_curve(table: pd.DataFrame, curves: Axes, vectors: Axes) -> None:
+def draw(table: pd.DataFrame, curves: Axes, vectors: Axes) -> None:
     band(curves, table, "width", "revised_gap", "with u(0): Theorem 2.3")
     band(curves, table, "width", "original_gap", "without: Corollary 2.1")
     curves.set(title="Forecast against real training error", ylabel="largest gap over the steps")
@@ -160,7 +88,7 @@ def _draw_curve(table: pd.DataFrame, curves: Axes, vectors: Axes) -> None:
         ax.legend()
 
 
-CURVE = Experiment(
+EXPERIMENT = Experiment(
     name="training-curve",
     title="Does the kernel forecast the training curve?",
     claims=(
@@ -196,8 +124,8 @@ CURVE = Experiment(
         ),
     ),
     measure=partial(sweep_widths, trial=curve_trial),
-    judge=judge_curve,
-    draw=_draw_curve,
+    judge=judge,
+    draw=draw,
     panels=2,
     varied={"width": "width"},
     shown={
@@ -206,67 +134,4 @@ CURVE = Experiment(
         "revised_vector_gap": "gap to eq. 100",
         "original_vector_gap": "gap to eq. 83",
     },
-)
-
-
-def small_curve_trial(images: Images, width: int, seed: int) -> Row:
-    sample, kappa = draw_sample(images), (_WIDTH_AT_ONE / width) ** 0.25
-    return {
-        "kappa": kappa,
-        "n": len(sample.X),
-        "lambda_min": sample.analysis.lambda_min,
-        "learning_rate": sample.learning_rate,
-        **gaps(train(sample, width, seed, kappa)),
-    }
-
-
-def _measure_small_curve(config: RunConfig) -> Trials:
-    images = config.images[0]
-    sample = draw_sample(images)
-    return Trials(
-        f"The network of eq. 3 trains on {sample.description}, for {sample.steps:,} steps at η = "
-        f"1/λ_max. As κ falls from 1, the width grows as {_WIDTH_AT_ONE}/κ⁴. Both of eq. 6's "
-        "error terms are then proportional to κ, so the gap must fall with κ whatever their "
-        "constants are. The bound is taken as κ/δ.",
-        config.sweep(small_curve_trial, images=[images], width=widths(config), seed=range(SEEDS)),
-    )
-
-
-def judge_small_curve(table: pd.DataFrame) -> dict[str, rules.Ruling]:
-    gap, kappa = table["original_gap"], table["kappa"]
-    ruling = rules.order_bound(
-        "the largest gap to eq. 6", gap, kappa / rules.DELTA, "1/κ", 1 / kappa
-    )
-    trend = rules.vanishes("the gap itself", gap, "1/κ", 1 / kappa)
-    return {"corollary-2.1": ruling.noting(trend.found)}
-
-
-def _draw_small_curve(table: pd.DataFrame, ax: Axes) -> None:
-    table = table.assign(bound=table["kappa"] / rules.DELTA)
-    band(ax, table, "kappa", "bound", "κ/δ", color=INK, linestyle="--", marker="")
-    band(ax, table, "kappa", "original_gap", "gap to eq. 6")
-    ax.set(xscale="log", yscale="log", ylabel="largest gap over the steps")
-    ax.set(xlabel=f"initial scale κ, with width {_WIDTH_AT_ONE}/κ⁴")
-    ax.set_xticks(table["kappa"].unique().round(2))
-    ax.set_title("Forecast without u(0) against real training error")
-    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-
-
-SMALL_SCALE_CURVE = Experiment(
-    name="small-scale-curve",
-    title="Does a small κ make up for leaving out u(0)?",
-    claims=(
-        Claim(
-            id="corollary-2.1",
-            says="Under Theorem 2.1's conditions, the training error at step k is "
-            "‖(I − ηH*)ᵏy‖/√n, up to a term of order κ/δ and one that vanishes as 1/(κ√m) (eq. 6).",
-            use='Theorem 2.3, whose error vanishes at κ = 1. forecast(…, initial="zero") gives '
-            "eq. 6, which suits a network built with zero_output=True.",
-        ),
-    ),
-    measure=_measure_small_curve,
-    judge=judge_small_curve,
-    draw=_draw_small_curve,
-    varied={"kappa": "κ", "width": "width"},
-    shown={"original_gap": "gap to eq. 6", "revised_gap": "gap to eq. 10"},
 )

@@ -1,8 +1,6 @@
-"""Lemmas A.3, A.8, A.9 and A.12: how little a wide network changes as it trains.
+"""Lemmas A.3, A.8, A.9 and A.12: how little a wide network changes as it trains."""
 
-Lemma A.11: the output on new inputs, as the training rows grow in number.
-"""
-
+from dataclasses import asdict
 from functools import partial
 
 import numpy as np
@@ -10,20 +8,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from tangentkit._paper import rules
-from tangentkit._paper.experiment import Claim, Experiment, Trials, band, borrowed_from
+from tangentkit._paper.experiment import Claim, Experiment, borrowed_from
 from tangentkit._paper.images import Images
-from tangentkit._paper.run_config import Row, RunConfig
-from tangentkit._paper.two_layer.runs import (
-    SEEDS,
-    Run,
-    assumed_width,
-    draw_sample,
-    sweep_widths,
-    train,
-)
+from tangentkit._paper.plots import band
+from tangentkit._paper.run_config import Row
+from tangentkit._paper.two_layer.runs import Run, assumed_width, draw_sample, sweep_widths, train
 from tangentkit._report.drawing import BLUE, INK
-
-_SIZES = 5, 10, 20, 40
 
 
 def movement_trial(images: Images, width: int, seed: int) -> Row:
@@ -33,20 +23,15 @@ def movement_trial(images: Images, width: int, seed: int) -> Row:
 def largest_changes(run: Run, width: int) -> Row:
     sample, first = run.sample, run.residuals[0]
     scale = 4 * np.sqrt(len(first) / width) / sample.analysis.lambda_min
+    changes = [asdict(change) for change in run.changes]
     return {
-        **{name: max(change[name] for change in run.changes) for name in run.changes[0]},
+        **{name: max(change[name] for change in changes) for name in changes[0]},
         "neuron_bound": scale * np.linalg.norm(first),
         "forecast_movement": sample.analysis.complexity(first, initial="zero").weight_movement,
     }
 
 
-def _noting_width(ruling: rules.Ruling, table: pd.DataFrame) -> rules.Ruling:
-    needed = assumed_width(table)
-    note = f"The trials are far narrower than the {needed:.1e} that the lemma assumes."
-    return ruling.noting(note, assumed_width=needed)
-
-
-def judge_movement(table: pd.DataFrame) -> dict[str, rules.Ruling]:
+def judge(table: pd.DataFrame) -> dict[str, rules.Ruling]:
     def order_bound(what: str, measured: pd.Series, bound: pd.Series) -> rules.Ruling:
         return rules.order_bound(what, measured, bound, "the width", table["width"])
 
@@ -71,12 +56,14 @@ def judge_movement(table: pd.DataFrame) -> dict[str, rules.Ruling]:
             formula="the leading term",
         ),
     }
+    needed = assumed_width(table)
+    note = f"The trials are far narrower than the {needed:.1e} that the lemma assumes."
     return {"lemma-a.3": neurons} | {
-        claim: _noting_width(ruling, table) for claim, ruling in under_theorem.items()
+        claim: ruling.noting(note, assumed_width=needed) for claim, ruling in under_theorem.items()
     }
 
 
-def _draw_movement(table: pd.DataFrame, changes: Axes, total: Axes) -> None:
+def draw(table: pd.DataFrame, changes: Axes, total: Axes) -> None:
     band(changes, table, "width", "neuron_movement", "farthest neuron")
     band(changes, table, "width", "neuron_bound", "its bound (eq. 38)", color=BLUE, linestyle="--")
     band(changes, table, "width", "kernel_change", "‖H(k) − H(0)‖")
@@ -90,7 +77,7 @@ def _draw_movement(table: pd.DataFrame, changes: Axes, total: Axes) -> None:
         ax.legend()
 
 
-MOVEMENT = Experiment(
+EXPERIMENT = Experiment(
     name="movement",
     title="How far do the weights and the kernel move?",
     claims=(
@@ -119,8 +106,8 @@ MOVEMENT = Experiment(
         ),
     ),
     measure=partial(sweep_widths, trial=movement_trial),
-    judge=judge_movement,
-    draw=_draw_movement,
+    judge=judge,
+    draw=draw,
     panels=2,
     varied={"width": "width"},
     shown={
@@ -129,60 +116,4 @@ MOVEMENT = Experiment(
         "weight_movement": "‖W(k) − W(0)‖",
         "forecast_movement": "leading term",
     },
-)
-
-
-def held_out_trial(images: Images, n: int, width: int, seed: int) -> Row:
-    sample = draw_sample(images, max(_SIZES)).first(n)
-    return {
-        "lambda_min": sample.analysis.lambda_min,
-        "learning_rate": sample.learning_rate,
-        **largest_changes(train(sample, width, seed), width),
-    }
-
-
-def _measure_held_out(config: RunConfig) -> Trials:
-    images, width = config.images[0], config.pick(1024, 4096)
-    sample = draw_sample(images, max(_SIZES))
-    return Trials(
-        f"Networks of width {width:,} with κ = 1 train at η = 1/λ_max on up to "
-        f"{sample.description}. The output is the largest on {len(sample.held_out)} other rows, "
-        "at steps from the first to the last. With κ and δ fixed, the lemma says that it does not "
-        "grow with n.",
-        config.sweep(held_out_trial, images=[images], n=_SIZES, width=[width], seed=range(SEEDS)),
-    )
-
-
-def judge_held_out(table: pd.DataFrame) -> dict[str, rules.Ruling]:
-    ruling = rules.order_bound(
-        "the largest held-out output", table["held_out_output"], 1 / rules.DELTA, "n", table["n"]
-    )
-    return {"lemma-a.11": _noting_width(ruling, table)}
-
-
-def _draw_held_out(table: pd.DataFrame, ax: Axes) -> None:
-    band(ax, table, "n", "held_out_output", "measured")
-    ax.axhline(1 / rules.DELTA, color=INK, linestyle="--", label="κ/δ")
-    ax.set(xscale="log", yscale="log", xlabel="training rows, n", ylabel="largest output")
-    ax.set_title("The output on new inputs")
-    ax.legend()
-
-
-HELD_OUT_OUTPUT = Experiment(
-    name="held-out-output",
-    title="Does the output on a new input stay bounded?",
-    claims=(
-        Claim(
-            id="lemma-a.11",
-            says="Under Theorem A.2's conditions, the output on a new input stays of order κ/δ "
-            "(eq. 108).",
-            use="Keep κ of order 1, as the lemma does. Its proof shares a step with Lemma A.4's, "
-            "and a trained network's outputs are the size of the labels whatever κ is.",
-        ),
-    ),
-    measure=_measure_held_out,
-    judge=judge_held_out,
-    draw=_draw_held_out,
-    varied={"n": "n"},
-    shown={"lambda_min": "λ₀", "held_out_output": "new output"},
 )

@@ -1,4 +1,4 @@
-"""The training runs that the two-layer experiments share, and how they are measured."""
+"""The training runs that the experiments on contraction, curves and movement share."""
 
 import math
 from collections.abc import Callable
@@ -13,11 +13,11 @@ from tangentkit._analysis.theory.bounds import theorem_width
 from tangentkit._base.arrays import Array
 from tangentkit._models.network import Network
 from tangentkit._models.presets import TwoLayer
-from tangentkit._models.stack_network import StackNetwork
 from tangentkit._paper.experiment import Trials
 from tangentkit._paper.images import Images, on_sphere
 from tangentkit._paper.rules import DELTA
 from tangentkit._paper.run_config import Row, RunConfig
+from tangentkit._paper.two_layer.measures import hidden_weights, promised_rate
 from tangentkit._training.trainer import run
 
 _ROWS, _HELD_OUT = 20, 20
@@ -29,28 +29,6 @@ _DECAYS = 4
 _CHECKPOINTS = 6
 # The size of u(0) varies widely, and fewer seeds would let it tilt a trend across the widths.
 SEEDS = 16
-
-
-def hidden_weights(network: Network) -> Array:
-    """Return W, with a row for each neuron."""
-    assert isinstance(network, StackNetwork)
-    return network._copies[0][0].matrix
-
-
-# A rate is the fall in the logarithm of the loss per step. It is negative if the loss rises.
-def promised_rate(learning_rate: float, lambda_min: float) -> float:
-    """Return the rate that eq. 5 promises."""
-    return float(-np.log1p(-learning_rate * lambda_min / 2))
-
-
-def slowest_step_rate(losses: Array) -> float:
-    """Return the rate of the worst step, which eq. 5 is about."""
-    return float(np.min(-np.diff(np.log(losses))))
-
-
-def slowest_overall_rate(losses: Array) -> float:
-    """Return the worst mean rate from step 0 to a later one, which eq. 37 and 62 are about."""
-    return float(np.min(np.log(losses[0] / losses[1:]) / np.arange(1, len(losses))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,13 +59,24 @@ class Sample:
         return replace(self, X=X, y=self.y[:n], analysis=analyze(TwoLayer(), X))
 
 
+@dataclass(frozen=True)
+class Change:
+    """How far a network is from its start. Matrix norms are Frobenius norms."""
+
+    neuron_movement: float
+    weight_movement: float
+    kernel_change: float
+    gradient_change: float
+    held_out_output: float
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
     """y − u(k) at every step, and the changes at steps spread evenly in their logarithm."""
 
     sample: Sample
     residuals: Array
-    changes: tuple[Row, ...]
+    changes: tuple[Change, ...]
 
     @property
     def losses(self) -> Array:
@@ -163,15 +152,14 @@ def _split(description: str, rows: Array, labels: Array) -> Sample:
     return Sample(description, X, labels[:-_HELD_OUT], held_out, analyze(TwoLayer(), X))
 
 
-def _change(start: Network, now: Network, sample: Sample) -> Row:
-    """Return how far a network is from its start. Matrix norms are Frobenius norms."""
+def _change(start: Network, now: Network, sample: Sample) -> Change:
     before, after = hidden_weights(start), hidden_weights(now)
     movements = np.linalg.norm(after - before, axis=1)
     flips = np.count_nonzero((before @ sample.X.T >= 0) != (after @ sample.X.T >= 0))
-    return {
-        "neuron_movement": float(movements.max()),
-        "weight_movement": float(np.linalg.norm(movements)),
-        "kernel_change": float(np.linalg.norm(now.ntk()(sample.X) - start.ntk()(sample.X))),
-        "gradient_change": math.sqrt(flips / start.width),
-        "held_out_output": float(np.abs(now.predict(sample.held_out)).max()),
-    }
+    return Change(
+        neuron_movement=float(movements.max()),
+        weight_movement=float(np.linalg.norm(movements)),
+        kernel_change=float(np.linalg.norm(now.ntk()(sample.X) - start.ntk()(sample.X))),
+        gradient_change=math.sqrt(flips / start.width),
+        held_out_output=float(np.abs(now.predict(sample.held_out)).max()),
+    )

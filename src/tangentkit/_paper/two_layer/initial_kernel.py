@@ -1,8 +1,4 @@
-"""The untrained network.
-
-Lemmas A.1 and A.2: the size of the untrained outputs and residual.
-Lemmas A.5, A.6, A.7 and A.10: the untrained network's kernel, and how firm it is.
-"""
+"""Lemmas A.5, A.6, A.7 and A.10: the untrained network's kernel, and how firm it is."""
 
 import math
 
@@ -14,108 +10,17 @@ from tangentkit._analysis.analysis import analyze
 from tangentkit._base.arrays import Array
 from tangentkit._models.presets import TwoLayer
 from tangentkit._paper import rules
-from tangentkit._paper.experiment import Claim, Experiment, Trials, band
+from tangentkit._paper.experiment import Claim, Experiment, Trials
 from tangentkit._paper.images import on_sphere
+from tangentkit._paper.plots import band
 from tangentkit._paper.run_config import Row, RunConfig
-from tangentkit._paper.two_layer.runs import hidden_weights
+from tangentkit._paper.two_layer.measures import hidden_weights
 from tangentkit._report.drawing import INK
-
-_WIDTH, _NETWORKS = 128, 100
 
 _ROWS, _FEATURES, _KAPPA = 8, 10, 0.5
 _FLIP_RADIUS = 0.005
 # Eq. 57 reaches λ₀/4 at this value of Lemma A.6's constant c.
 _RADIUS_CONSTANT = math.sqrt(2 * math.pi) / 16
-
-
-def initial_output_trial(n: int, kappa: float, seed: int) -> Row:
-    rng = np.random.default_rng([seed, n])
-    X = on_sphere(n, _FEATURES, rng)
-    model = TwoLayer(init_std=kappa)
-    networks = (
-        model.build(input_shape=(_FEATURES,), width=_WIDTH, random_state=rng)
-        for _ in range(_NETWORKS)
-    )
-    outputs = np.array([network.predict(X) for network in networks])
-    sizes = np.mean(outputs**2, axis=1)
-    residuals = np.mean((np.sign(X[:, 0]) - outputs) ** 2, axis=1)
-    return {
-        "output": sizes.mean(),
-        "residual": residuals.mean(),
-        "output_tail": np.quantile(sizes, 1 - rules.DELTA),
-        "residual_tail": np.quantile(residuals, 1 - rules.DELTA),
-    }
-
-
-def _measure_output(config: RunConfig) -> Trials:
-    return Trials(
-        f"Each trial averages {_NETWORKS} untrained networks of width {_WIDTH}, on n points of the "
-        f"sphere in {_FEATURES} dimensions with labels ±1. Both lemmas are Markov's inequality "
-        "applied to a mean, so the mean is what is judged, against an exact value that is of "
-        "the order claimed.",
-        config.sweep(
-            initial_output_trial,
-            n=[10, 100],
-            kappa=[0.01, 0.1, 1.0, 10.0],
-            seed=range(config.pick(5, 10)),
-        ),
-    )
-
-
-def judge_output(table: pd.DataFrame) -> dict[str, rules.Ruling]:
-    def mean_is(
-        what: str, column: str, formula: str, mean: pd.Series, scale: pd.Series
-    ) -> rules.Ruling:
-        tail = float((table[f"{column}_tail"] * rules.DELTA / scale).max())
-        return rules.equals(what, table[column], mean, formula=formula).noting(
-            f"With its hidden constant set to 1 and δ = {rules.DELTA}, all but a share δ of the "
-            f"networks are within {tail:.2g} times the bound.",
-            tail_ratio=tail,
-        )
-
-    variance = table["kappa"] ** 2
-    return {
-        "lemma-a.1": mean_is("‖u(0)‖²", "output", "nκ²/2", variance / 2, variance),
-        "lemma-a.2": mean_is(
-            "‖y − u(0)‖²", "residual", "n + nκ²/2", 1 + variance / 2, variance.clip(lower=1)
-        ),
-    }
-
-
-def _draw_output(table: pd.DataFrame, ax: Axes) -> None:
-    band(ax, table, "kappa", "output", "‖u(0)‖²/n", linestyle="")
-    band(ax, table, "kappa", "residual", "‖y − u(0)‖²/n", linestyle="")
-    kappa = np.geomspace(table["kappa"].min(), table["kappa"].max())
-    ax.plot(kappa, kappa**2 / 2, "--", color=INK, linewidth=1, label="κ²/2")
-    ax.plot(kappa, 1 + kappa**2 / 2, ":", color=INK, linewidth=1, label="1 + κ²/2")
-    ax.set(xscale="log", yscale="log", xlabel="initial scale κ", ylabel="mean over networks")
-    ax.set_title("The untrained outputs and residual")
-    ax.legend()
-
-
-OUTPUT = Experiment(
-    name="initial-output",
-    title="How large is the untrained output?",
-    claims=(
-        Claim(
-            id="lemma-a.1",
-            says="‖u(0)‖² has a mean of order nκ², and so is at most of order nκ²/δ (eq. 33).",
-            use="For rows of unit length the mean is exactly nκ²/2, at any width. "
-            "TwoLayer(init_std=κ).nngp() gives the whole covariance.",
-        ),
-        Claim(
-            id="lemma-a.2",
-            says="With labels of order 1, ‖y − u(0)‖² is at most of order n max(κ², 1)/δ.",
-            use="The mean is exactly ‖y‖² + nκ²/2. The proof's last inequality needs a factor of "
-            "2, which leaves the order unchanged.",
-        ),
-    ),
-    measure=_measure_output,
-    judge=judge_output,
-    draw=_draw_output,
-    varied={"n": "n", "kappa": "κ"},
-    shown={"output": "‖u(0)‖²/n", "residual": "‖y − u(0)‖²/n"},
-)
 
 
 def inputs() -> Array:
@@ -146,7 +51,7 @@ def worst_change(X: Array, can_flip: Array) -> float:
     return float(np.linalg.norm(np.abs(X @ X.T) * either_flips, 2))
 
 
-def _measure_kernel(config: RunConfig) -> Trials:
+def measure(config: RunConfig) -> Trials:
     lambda_min = analyze(TwoLayer(), inputs()).lambda_min
     least = math.ceil((_ROWS / lambda_min) ** 2 * math.log(_ROWS / rules.DELTA))
     widths = [least * multiple for multiple in (1, 4, 16)]
@@ -159,7 +64,7 @@ def _measure_kernel(config: RunConfig) -> Trials:
     )
 
 
-def judge_kernel(table: pd.DataFrame) -> dict[str, rules.Ruling]:
+def judge(table: pd.DataFrame) -> dict[str, rules.Ruling]:
     least = table[table["width"] == table["width"].min()]
     allowed = least["lambda_min"] / 4
     order = _ROWS * np.sqrt(math.log(_ROWS / rules.DELTA) / table["width"])
@@ -183,7 +88,7 @@ def judge_kernel(table: pd.DataFrame) -> dict[str, rules.Ruling]:
     }
 
 
-def _draw_kernel(table: pd.DataFrame, ax: Axes) -> None:
+def draw(table: pd.DataFrame, ax: Axes) -> None:
     band(ax, table, "width", "spectral_error", "‖H(0) − H*‖₂")
     band(ax, table, "width", "worst_change", "the most that ‖H − H(0)‖₂ can be")
     ax.axhline(table["lambda_min"].iloc[0] / 4, color=INK, linestyle="--", label="allowed: λ₀/4")
@@ -192,7 +97,7 @@ def _draw_kernel(table: pd.DataFrame, ax: Axes) -> None:
     ax.legend()
 
 
-KERNEL = Experiment(
+EXPERIMENT = Experiment(
     name="initial-kernel",
     title="How near is the untrained kernel to its limit?",
     claims=(
@@ -218,9 +123,9 @@ KERNEL = Experiment(
             "network.ntk()(X) with model.ntk()(X).",
         ),
     ),
-    measure=_measure_kernel,
-    judge=judge_kernel,
-    draw=_draw_kernel,
+    measure=measure,
+    judge=judge,
+    draw=draw,
     varied={"width": "width"},
     shown={
         "spectral_error": "‖H(0) − H*‖₂",
