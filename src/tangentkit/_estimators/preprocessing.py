@@ -13,16 +13,15 @@ from tangentkit._base.memory import require_memory
 from tangentkit._base.samples import AnySamples, Samples, arrays_of, read_samples
 from tangentkit._base.validation import as_real_array, as_samples, require_sample_shape
 from tangentkit._data.encoding import TableEncoder
-from tangentkit._data.encoding.artefacts import FILL_DISTANCE, NO_LIMIT, fill_limits, is_constant
-from tangentkit._data.encoding.frames import to_pandas
+from tangentkit._data.encoding.scaling import FILL_DISTANCE, NO_LIMIT, fill_limits, is_constant
+from tangentkit._data.encoding.table import to_pandas
 from tangentkit._estimators.settings import Settings
 from tangentkit._estimators.state import State, require, shaped_entry
 from tangentkit._estimators.views import Columns
 from tangentkit._models.presets import MLP, TwoLayer
 from tangentkit._solvers.budget import budget_bytes
 from tangentkit._solvers.nystrom import Nystrom
-from tangentkit._solvers.rows import drawn
-from tangentkit._solvers.stream import Stream
+from tangentkit._solvers.rows import Stream, drawn
 
 _CELLS_AT_ONCE = 2**20
 MIN_SAMPLED_ROWS, _ENCODING_CELL_BYTES = 2000, 64

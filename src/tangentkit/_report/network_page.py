@@ -17,10 +17,9 @@ from tangentkit._base.duplicates import distinct_rows
 from tangentkit._base.errors import warn
 from tangentkit._base.samples import row_size
 from tangentkit._models.network import Network
-from tangentkit._report.caught import caught_warnings
 from tangentkit._report.drawing import BLUE, inline, short_text, svg
-from tangentkit._report.figures import draw_spectrum
-from tangentkit._report.html import render, write_page
+from tangentkit._report.html import caught_warnings, render, write_page
+from tangentkit._report.page import draw_spectrum
 from tangentkit._report.recipe_run import run_recipe
 from tangentkit._report.sentences import Finding, safe_limit
 from tangentkit._training.recipe import Recipe

@@ -10,6 +10,7 @@ import numpy as np
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
+from tangentkit._base.pickling import Picklable
 from tangentkit._base.validation import as_choice, as_count, as_positive, shown
 
 LOSSES = ("cross_entropy", "binary_cross_entropy", "mse")
@@ -20,7 +21,7 @@ _ADAM_DEFAULTS = (0.9, 0.999), 1e-8
 
 
 @dataclass(frozen=True, repr=False)
-class Recipe:
+class Recipe(Picklable):
     """How to train. Every number means what it does in PyTorch, with a mean loss.
 
     Parameters

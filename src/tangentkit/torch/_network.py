@@ -17,6 +17,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.errors import InputError, listing
 from tangentkit._base.memory import free_bytes
+from tangentkit._base.pickling import State, without
 from tangentkit._base.samples import AnySamples, Samples, arrays_of, concatenate, map_arrays
 from tangentkit._base.validation import as_choice, as_count, as_positive, shown
 from tangentkit._kernels.empirical.adapters import sketch_error
@@ -123,8 +124,6 @@ class TorchNetwork(Network):
     that it was last given. An output with several axes is flattened.
     """
 
-    # A network pickled without this has not been checked for operators that need the compiler.
-    _eager = False
     _output: Output | None = None
     # The layers that were made to use their batch's statistics, with the attributes that they had.
     _batch_norms: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
@@ -152,6 +151,14 @@ class TorchNetwork(Network):
     def projection_error(self) -> float:
         """A bound on the standard deviation of K(x, z), over √(K(x, x) K(z, z)). 0 if exact."""
         return sketch_error(self._projection) if self._projection else 0.0
+
+    def _pack(self, attributes: State) -> State:
+        """What was found out about the module is found again, wherever it is loaded."""
+        return without(attributes, "_callings", "_taps", "_eager", "_device", "_dtype", "_epsilon")
+
+    def _unpack(self, state: State) -> None:
+        TorchNetwork.__init__(self, state["_module"], state["_max_bytes"])
+        super()._unpack(state)
 
     def ntk(self) -> TorchKernel:
         return TorchKernel(self)
