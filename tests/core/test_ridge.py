@@ -4,7 +4,7 @@ from core.cases import fit, wavy
 from numpy.testing import assert_allclose
 
 import tangentkit as tk
-from tangentkit._linalg.ridge_path import RidgeSystem
+from tangentkit._linalg.ridge import RidgeSystem
 
 DEEP, LINEAR = tk.MLP(bias_std=0.5), tk.MLP(hidden_layers=0)
 

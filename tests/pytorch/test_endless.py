@@ -27,7 +27,7 @@ class Stream(IterableDataset):
     ],
 )
 def test_too_many_batches(use, monkeypatch):
-    monkeypatch.setattr("tangentkit._base.batches._MOST_BATCHES", 100)
+    monkeypatch.setattr("tangentkit._base.batches._MAX_BATCHES", 100)
     with pytest.raises(ValueError, match="over 100 batches"):
         use(wrap(nn.Linear(3, 1)))
 

@@ -178,3 +178,10 @@ def test_own_attributes_and_parameters_come_back_as_they_were(duplicate):
 def test_a_copy_of_an_analysis_keeps_what_it_has_worked_out():
     analysis = tk.analyze(tk.TwoLayer(), ROWS)
     assert np.shares_memory(analysis.eigenvalues, copy.copy(analysis).eigenvalues)
+
+
+@pytest.mark.parametrize("kind", [tk.NTKClassifier, tk.NTKRegressor])
+def test_an_estimator_pickles_its_fit_only_as_a_saved_model(kind):
+    fitted = kind().fit(np.tile(ROWS, (3, 1)), np.tile(np.sign(Y), 3))
+    private = {name for name in fitted.__reduce__()[2] if name.startswith("_")}
+    assert private == {"_saved_fit", "_schema", "_pickle_version"}

@@ -32,9 +32,10 @@ def training_curve(
 ) -> dict[str, Any]:
     """Return the fields that `Forecast` and `Flow` share, at these steps or times."""
     H, residual, approximate = problem.system(start, "a forecast")
-    functions = _must_settle(dynamics, times, H.diagonal.max())
+    functions = _convergence_functions(dynamics, times, H.diagonal.max())
     # The trace comes first, because an eigendecomposition that it makes also serves the labels.
     trace = H.trace(functions, exact) if start.random else None
+    # It holds the weights (vᵢᵀr₀)² at the nodes λᵢ, so integrating f gives r₀ᵀ f(H) r₀.
     total = H.quadratic_form(residual, functions)
     if trace is not None:
         total = total.plus(start.n_outputs, trace)
@@ -109,7 +110,7 @@ class Flow(_Curve):
         return plot_loss(ax, self.times, self.mse, "time", label="forecast", linestyle="--")
 
 
-def _must_settle(dynamics: Dynamics, times: Array, entry_size: float) -> Functions:
+def _convergence_functions(dynamics: Dynamics, times: Array, entry_size: float) -> Functions:
     """Return the dimensionless functions that a quadrature must get right."""
     checked, last = _spread_over(times), times.max(keepdims=True)
     return lambda values: np.vstack(

@@ -7,7 +7,7 @@ from typing import Any
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import require_memory
 
-_MOST_BATCHES = 1_000_000
+_MAX_BATCHES = 1_000_000
 _ADVICE = "If it never ends, take some of it with itertools.islice."
 
 
@@ -15,8 +15,8 @@ def within_limits(batches: Iterable[Any], name: str) -> Iterator[Any]:
     """Yield batches to be kept, for as long as there is room to join them into one array."""
     held = checked = 0
     for count, batch in enumerate(batches, start=1):
-        if count > _MOST_BATCHES:
-            raise InputError(f"{name} has over {_MOST_BATCHES:,} batches, the limit. {_ADVICE}")
+        if count > _MAX_BATCHES:
+            raise InputError(f"{name} has over {_MAX_BATCHES:,} batches, the limit. {_ADVICE}")
         held += _bytes(batch)
         if held > 1.25 * checked:  # Asking the system for each batch would be slow.
             require_memory(checked := held, f"Joining the batches of {name}", _ADVICE)

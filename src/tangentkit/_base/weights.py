@@ -35,3 +35,9 @@ def row_counts(weights: Array) -> Array:
         return weights
     relative = weights / weights.max()
     return relative / relative[relative > 0].mean()
+
+
+def weighted_mean(Y: Array, weights: Array) -> Array:
+    """Return the mean row. Averaging differences keeps a constant column exact."""
+    first = Y[np.argmax(weights)]
+    return first + weights / weights.sum() @ (Y - first)

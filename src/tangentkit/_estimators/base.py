@@ -45,7 +45,7 @@ from tangentkit._solvers.solver import Outcome, Solver
 _NESTED = "model__"
 # The private attributes that `_fit_from_state` sets, in either estimator.
 _FIT_ATTRIBUTES = (
-    *("_preprocessor", "_blend", "_scored_every_row", "_familiar", "_familiar_score"),
+    *("_preprocessor", "_blend", "_scored_every_row", "_duplicates", "_duplicate_score"),
     *("_loo_codes", "_calibration", "_duplicate_calibration"),
     *("_units", "_errors", "_counts", "_duplicate_errors", "_duplicate_counts"),
 )
@@ -123,7 +123,10 @@ class NTKEstimator(Picklable, BaseEstimator):  # type: ignore[misc]
         return X, as_weights(sample_weight, len(X))
 
     def _fit_columns(self, X: Any, Y: Array, weights: Array) -> HeldOut:
-        """Fit. Y has only the rows that have weight, and the result's `rows` number those."""
+        """Solve the ridge regression for Y, which has only the rows that have weight.
+
+        The result's `rows` number those.
+        """
         settings, kept, counts = Settings.of(self), weights > 0, row_counts(weights)
         if len(Y) < 2:
             raise InputError("X has only 1 sample that has weight. Fitting needs at least two.")

@@ -1,7 +1,11 @@
 """The kernels of any stack at infinite width: eq. 16, as a loop over the layers' own rules.
 
-This is the general engine. It runs on NumPy arrays and on PyTorch tensors, and the compiled fast
-paths in `fused` are tested against it. The rules themselves are each layer's `_kernel`.
+Start from the NNGP Σ = x·z / d and the NTK Ψ = 0. A dense layer sets Σ ← w²Σ + b², and then
+Ψ ← w²Ψ + Σ. An activation sets Σ ← E[σ(u) σ(v)] and Ψ ← Ψ E[σ′(u) σ′(v)]. Each rule is its layer's
+`_kernel`, and the loop is `stack.kernel`.
+
+This is the general engine, for NumPy arrays and PyTorch tensors. `fused.choice` puts a compiled
+subclass in its place for the stacks that one knows, and those are tested against it.
 """
 
 import math

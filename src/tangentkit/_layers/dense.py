@@ -40,12 +40,12 @@ class Affine(Layer):
         return replace(spec, channels=spec.width, not_gaussian="", not_wide="", independent=True)
 
     def _kernel(self, state: KernelState) -> KernelState:
-        """Σ ← w²Σ + b², and Ψ ← w²Ψ + the new Σ: with an activation's rule, this is eq. 16."""
+        """Σ ← w²Σ + b² and Ψ ← w²Ψ + (w²Σ + b²): with an activation's rule, this is eq. 16."""
         w2, b2 = self.weight_std * self.weight_std, self.bias_std * self.bias_std
         # The size of the initial weights scales what passes through them, not their own gradient.
-        passed = w2 * self._init_std * self._init_std
-        own = w2 * state.nngp.cross + b2 if self._trainable else 0.0
-        return KernelState(nngp=passed * state.nngp + b2, ntk=passed * state.ntk + own)
+        gain = w2 * self._init_std * self._init_std
+        own_gradient = w2 * state.nngp.cross + b2 if self._trainable else 0.0
+        return KernelState(nngp=gain * state.nngp + b2, ntk=gain * state.ntk + own_gradient)
 
     def _init(self, spec: Spec) -> list[WeightSpec]:
         window = self._window

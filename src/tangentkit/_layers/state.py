@@ -1,5 +1,7 @@
 """The kernels that pass from layer to layer at infinite width.
 
+They are the NNGP Σ, which is the covariance of a layer's outputs, and the NTK Ψ.
+
 Between n and m samples, an array has shape (n, m, *positions) if it compares each position only
 with itself, and (n, m, *positions, *positions) if it is `paired`: each with every other.
 """

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tangentkit._base.arrays import Array, directions
+from tangentkit._base.duplicates import distinct_rows
 from tangentkit._base.errors import InputError
 from tangentkit._base.validation import as_samples
 from tangentkit._data.dataset import Dataset
@@ -32,8 +33,8 @@ class Images:
         X = as_samples(features, dataset.name).reshape(len(features), -1)
         classes = pd.factorize(dataset.target, sort=True)[0]
         # The paper assumes rows of unit length, of which no two are the same.
-        repeated = pd.Series([row.tobytes() for row in X]).duplicated().to_numpy()
-        usable = (classes >= 0) & X.any(axis=1) & ~repeated
+        is_first = np.isin(np.arange(len(X)), distinct_rows(X)[0])
+        usable = (classes >= 0) & X.any(axis=1) & is_first
         sizes = np.bincount(classes[usable], minlength=2)
         if sizes[:2].min() < _MIN_PER_CLASS:
             raise InputError(

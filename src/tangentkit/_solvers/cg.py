@@ -1,6 +1,6 @@
 """Weighted kernel ridge regression by conjugate gradients, within a memory budget.
 
-The system is that of `ridge_path`: (S K S + αI) x = S y with S = diag(√weights), confined to the
+The system is that of `_linalg.ridge`: (S K S + αI) x = S y with S = diag(√weights), confined to the
 vectors orthogonal to √weights if there is an intercept.
 """
 
@@ -20,13 +20,14 @@ from tangentkit._base.errors import ConvergenceWarning, count, warn
 from tangentkit._base.progress import task
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.validation import as_count
+from tangentkit._base.weights import weighted_mean
 from tangentkit._kernels.backend import Backend
 from tangentkit._kernels.fingerprint import fingerprint
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._kernels.operator import OperatorCosts, require_max_bytes
 from tangentkit._kernels.store import TileStore
 from tangentkit._linalg.conjugate_gradients import VECTORS, Solve
-from tangentkit._linalg.ridge_path import RidgeFit
+from tangentkit._linalg.ridge import RidgeFit
 from tangentkit._solvers.budget import max_square_side, usable_bytes
 from tangentkit._solvers.exact import SINGULAR_ENTRY_BYTES, solve_exactly
 from tangentkit._solvers.preconditioner import (
@@ -94,14 +95,8 @@ class ConjugateGradients(Solver):
                 assert regression.alpha is not None
                 budget, X = usable_bytes(options.max_bytes), regression.features(rows.X)
                 found = solve_iteratively(
-                    *(
-                        options.backend,
-                        regression.kernel,
-                        X,
-                        rows.Y,
-                        rows.weights,
-                        regression.alpha,
-                    ),
+                    *(options.backend, regression.kernel, X, rows.Y, rows.weights),
+                    alpha=regression.alpha,
                     centre=options.centre,
                     dtype=options.dtype,
                     tol=options.tolerance,
@@ -218,9 +213,7 @@ class _System:
             roots[held_out], used[held_out] = roots.mean(), 0
         self.roots = roots[:, None]
         self.proportions = centre * used / (used.sum() or 1.0)
-        # Averaging differences keeps a constant target exact.
-        first = Y[np.argmax(used)] * self.proportions.any()
-        self.mean = first + self.proportions @ (Y - first)
+        self.mean = weighted_mean(Y, used) if self.proportions.any() else np.zeros(Y.shape[1])
         targets = self.roots * (Y - self.mean)
         self.units = column_units(targets)
         axis = np.sqrt(self.proportions)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tangentkit._base.progress import task
 from tangentkit._kernels.backend import Backend
-from tangentkit._linalg.ridge_path import RidgeFit, RidgeSystem
+from tangentkit._linalg.ridge import RidgeFit, RidgeSystem
 from tangentkit._solvers.budget import max_square_side, require_matrix
 from tangentkit._solvers.rows import Rows
 from tangentkit._solvers.solver import (

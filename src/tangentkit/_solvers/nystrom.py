@@ -15,8 +15,9 @@ from tangentkit._base.blas import safe_threads
 from tangentkit._base.progress import estimated_task
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.validation import as_count
+from tangentkit._base.weights import weighted_mean
 from tangentkit._kernels.kernel import Kernel
-from tangentkit._linalg.ridge_path import RidgeFit
+from tangentkit._linalg.ridge import RidgeFit
 from tangentkit._linalg.rounding import DOUBLE, diagonal_scaling
 from tangentkit._solvers.budget import require_budget, usable_bytes
 from tangentkit._solvers.ridges import least_error, ridges
@@ -75,8 +76,7 @@ class Nystrom(Solver):
         block_rows, centres = self._block_rows(rows, options), self._draw_centres(rows, options)
         Y, weights = rows.given_Y, rows.given_weights
         scored = drawn(len(rows), MAX_SCORED_ROWS, last=True)
-        # Averaging differences keeps a constant target exact.
-        mean = Y[0] + weights @ (Y - Y[0]) / weights.sum() if options.centre else None
+        mean = weighted_mean(Y, weights) if options.centre else None
 
         def solve(regression: Regression) -> RidgeFit:
             kernel, features = regression.kernel, regression.features

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tangentkit._base.arrays import Array
-from tangentkit._linalg.ridge_path import RidgeSystem
+from tangentkit._linalg.ridge import RidgeSystem
 from tangentkit._solvers.exact import solve_exactly
 from tangentkit._solvers.rows import Rows
 from tangentkit._solvers.solver import Options, Regression

@@ -18,7 +18,7 @@ from tangentkit._base.samples import AnySamples
 from tangentkit._base.validation import shown
 from tangentkit._kernels.backend import Backend
 from tangentkit._kernels.kernel import Kernel
-from tangentkit._linalg.ridge_path import RidgeFit
+from tangentkit._linalg.ridge import RidgeFit
 from tangentkit._solvers.rows import Rows
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tangentkit._analysis.gram.interface import Conflicts, Gram, MatrixFunction, Solver
+from tangentkit._analysis.gram.interface import Conflicts, Gram, Inverse, MatrixFunction
 from tangentkit._base.arrays import Array
 from tangentkit._base.progress import task
 from tangentkit._base.samples import AnySamples
@@ -86,7 +86,7 @@ class DenseGram(PSDMatrix, Gram):
     def conflicts(self, residual: Array) -> Conflicts:
         return Conflicts.of(self.inverse.unreachable(residual).reshape(len(self.X), -1), residual)
 
-    def solver(self, n_columns: int = 1, with_trace: bool = False) -> Solver:
+    def solver(self, n_columns: int = 1, with_trace: bool = False) -> Inverse:
         return _Cholesky(self, self.test_batch)
 
     def function(self, f: Callable[[Array], Array]) -> MatrixFunction:
@@ -120,7 +120,7 @@ def stacked_kernel(network: Network, X: AnySamples, Z: AnySamples) -> Array:
 
 
 @dataclass
-class _Cholesky(Solver):
+class _Cholesky(Inverse):
     gram: DenseGram
     batch: int
 

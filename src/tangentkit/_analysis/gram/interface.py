@@ -43,7 +43,7 @@ class MatrixFunction(ABC):
         return
 
 
-class Solver(MatrixFunction):
+class Inverse(MatrixFunction):
     """T = H⁺."""
 
     @abstractmethod
@@ -92,7 +92,7 @@ class Gram(ABC):
     def conflicts(self, residual: Array) -> Conflicts: ...
 
     @abstractmethod
-    def solver(self, n_columns: int, with_trace: bool = False) -> Solver:
+    def solver(self, n_columns: int, with_trace: bool = False) -> Inverse:
         """Return H⁺, with room for about this many columns, and for its `trace` if asked."""
 
     @abstractmethod

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from tangentkit._analysis.gram.interface import Conflicts, Gram, MatrixFunction, Solver
+from tangentkit._analysis.gram.interface import Conflicts, Gram, Inverse, MatrixFunction
 from tangentkit._analysis.gram.workspace import Workspace
 from tangentkit._base.arrays import Array, column_norms, column_units, spans
 from tangentkit._base.duplicates import average_copies, row_hashes
@@ -102,8 +102,8 @@ class MatrixFreeGram(Gram):
         rounding = max(1e-9, 8 * self._space.epsilon) * np.abs(residual).max(axis=0)
         return Conflicts.of(left_over * (np.abs(left_over) > rounding), reachable)
 
-    def solver(self, n_columns: int, with_trace: bool = False) -> Solver:
-        return ConjugateGradients(self._space, self._room, n_columns, with_trace)
+    def solver(self, n_columns: int, with_trace: bool = False) -> Inverse:
+        return IterativeInverse(self._space, self._room, n_columns, with_trace)
 
     def function(self, f: Callable[[Array], Array]) -> MatrixFunction | None:
         # A matrix of zeros still needs an interval, on which f is as good as constant.
@@ -144,7 +144,7 @@ class MatrixFreeGram(Gram):
         )
 
 
-class ConjugateGradients(Solver):
+class IterativeInverse(Inverse):
     """Its `room` of vectors goes to a batch of columns, and the rest to a preconditioner."""
 
     def __init__(self, space: Workspace, room: int, n_columns: int, with_trace: bool) -> None:

@@ -12,6 +12,7 @@ from scipy.linalg import eigh, get_lapack_funcs
 
 from tangentkit._base.arrays import Array, column_units, spans
 from tangentkit._base.blas import safe_threads
+from tangentkit._base.weights import weighted_mean
 from tangentkit._linalg.inverse import SUSPECT_TRACE, PseudoInverse
 
 _BLOCK = 256
@@ -39,8 +40,7 @@ class RidgeSystem:
         self._roots = np.sqrt(weights)
         proportions = weights / weights.sum()
         self._proportions = proportions if centre else np.zeros(len(Y))
-        # Averaging differences keeps a constant target exact.
-        self._mean = Y[0] + proportions @ (Y - Y[0]) if centre else np.zeros(Y.shape[1])
+        self._mean = weighted_mean(Y, weights) if centre else np.zeros(Y.shape[1])
         self._targets = self._roots[:, None] * (Y - self._mean)
         self._row_means = np.zeros(len(Y))
         # Centring makes √weights a null vector. Lifting its eigenvalue keeps the matrix definite.
