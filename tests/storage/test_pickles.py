@@ -188,3 +188,10 @@ def test_a_sweep_and_its_analysis_pickle_without_private_names():
     assert private_names(data) == set()
     again, kept = pickle.loads(data)
     assert repr(kept) == repr(again.sweep(classes, recipes)) == repr(sweep)
+
+
+@pytest.mark.parametrize("kind", [tk.NTKClassifier, tk.NTKRegressor])
+def test_an_estimator_pickles_its_fit_only_as_a_saved_model(kind):
+    fitted = kind().fit(np.tile(ROWS, (3, 1)), np.tile(np.sign(Y), 3))
+    private = {name for name in fitted.__reduce__()[2] if name.startswith("_")}
+    assert private == {"_saved_fit", "_schema", "_pickle_version"}
