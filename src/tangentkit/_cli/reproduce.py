@@ -7,8 +7,7 @@ import click
 from tangentkit._base.errors import InputError
 from tangentkit._base.files import Output
 from tangentkit._base.progress import task
-from tangentkit._cli.options import EXISTING_FILE, FOLDER, NEW_FILE, check_outputs
-from tangentkit._cli.scale_options import scheduler_option
+from tangentkit._cli.options import EXISTING_FILE, FOLDER, NEW_FILE, check_outputs, scheduler_option
 from tangentkit._cli.terminal import say, say_path
 
 
