@@ -125,8 +125,7 @@ def look_up(name: str) -> Any:
         ) from error
 
 
-@cache
-def _lasting_name(kind: Any) -> str | type:
+def _lasting_name(kind: type) -> str | type:
     """Any other class, such as a user's subclass, is left for pickle to name."""
     package, _, inner = kind.__module__.partition(".")
     if package != "tangentkit":

@@ -134,9 +134,8 @@ def _held_out_accuracy(
     right = 0
     for held in (folds == fold for fold in np.unique(folds)):
         weights = np.linalg.lstsq(H[np.ix_(~held, ~held)], one_hot[~held])[0]
-        right += np.count_nonzero(
-            (H[np.ix_(held, ~held)] @ weights).argmax(axis=1) == classes[held]
-        )
+        guesses = (H[np.ix_(held, ~held)] @ weights).argmax(axis=1)
+        right += int(np.sum(guesses == classes[held]))
     return {
         "metric": "accuracy",
         "score": right / len(classes),

@@ -33,10 +33,8 @@ class RecipeRun:
         forecast, real = self.forecast, self.real
         if forecast.diverged or real.diverged:
             return np.inf
-        gaps = (
-            forecast.loss - real.loss,
-            np.subtract(forecast.validation_loss, real.validation_loss),
-        )
+        names = "loss", "validation_loss"
+        gaps = [getattr(forecast, name) - getattr(real, name) for name in names]
         return float(np.abs(gaps).max() / (real.loss[0] or 1.0))
 
     def record(self) -> dict[str, Any]:
@@ -69,8 +67,7 @@ class RecipeRun:
     def _draw(self, loss: Axes, accuracy: Axes | None = None) -> None:
         for history, kind, style in ((self.real, "real", "-"), (self.forecast, "forecast", "--")):
             history.plot(loss).set_title("The loss")
-            if accuracy is not None:
-                curve = history.validation_accuracy
+            if accuracy is not None and (curve := history.validation_accuracy) is not None:
                 accuracy.plot(history.steps, curve, style, color="C1", label=kind)
                 accuracy.set(xlabel="step", title="Held-out accuracy")
                 accuracy.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))

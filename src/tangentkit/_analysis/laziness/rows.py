@@ -65,6 +65,7 @@ def _quick_rows(n_outputs: int) -> int:
 
 def _with_own_labels(X: Any) -> tuple[Any, Any]:
     """Return X, and where to read its labels if it is a loader or data set that has them."""
+    y: Any
     if isinstance(X, Iterator):  # It can be read only once.
         first = (batches := list(within_limits(X, "X")))[:1]
         X, y = iter(batches), iter(batches)
