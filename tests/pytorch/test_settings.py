@@ -12,9 +12,9 @@ from pytorch.zoo import Net, assert_close, by_backward_passes, case
 from torch import backends, nn
 
 import tangentkit as tk
+from tangentkit._device.settings import full_precision
 from tangentkit._training import trainer
 from tangentkit.torch import Monitor, wrap
-from tangentkit.torch._settings import full_precision
 
 NEWER = hasattr(backends, "fp32_precision")
 needs_newer = pytest.mark.skipif(not NEWER, reason="needs fp32_precision")
@@ -112,7 +112,7 @@ def test_cudnn_switches_that_were_assigned_come_back():
     # PyTorch cannot undo this assignment, hence a process of its own.
     code = """
 import torch
-from tangentkit.torch._settings import full_precision
+from tangentkit._device.settings import full_precision
 cudnn = torch.backends.cudnn
 cudnn.allow_tf32 = True
 with full_precision(torch.device("cuda")):

@@ -20,6 +20,7 @@ from tangentkit._base.memory import free_bytes
 from tangentkit._base.pickling import State, without
 from tangentkit._base.samples import AnySamples, Samples, arrays_of, concatenate, map_arrays
 from tangentkit._base.validation import as_choice, as_count, as_positive, shown
+from tangentkit._device.settings import full_precision, without_cudnn
 from tangentkit._kernels.empirical.adapters import sketch_error
 from tangentkit._kernels.empirical.gradients import Gradients, Pullback, Result
 from tangentkit._models.network import Network
@@ -43,7 +44,6 @@ from tangentkit.torch._samples import (
     read_samples,
     read_targets,
 )
-from tangentkit.torch._settings import full_precision, without_cudnn
 from tangentkit.torch._state import copy_of, differentiating, kept_attributes, trainable
 from tangentkit.torch._taps import Tap
 

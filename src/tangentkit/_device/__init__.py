@@ -1,0 +1,1 @@
+"""Working on a PyTorch device. Only a request for one imports this folder."""

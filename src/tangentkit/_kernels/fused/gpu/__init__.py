@@ -1,0 +1,1 @@
+"""Fused GPU loops, in Triton."""
