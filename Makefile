@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo docs test test-lowest test-package snapshots peer benchmarks
+.PHONY: demo docs test test-gpu test-lowest test-package snapshots peer benchmarks
 
 demo: .venv/.core
 	$(BIN)/tangentkit report --out demo
@@ -20,6 +20,13 @@ docs: .venv/.dev
 # Record additions to the public surface. Removals and changes still fail the tests.
 snapshots: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python -m surface.snapshot
+
+# What needs a CUDA device: its tests, and its benchmarks against neural-tangents on the same card.
+test-gpu: .venv/.dev peer
+	$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "There is no CUDA device.")'
+	$(BIN)/pytest -m gpu
+	.peer/bin/python -m pip install --quiet --requirement benchmarks/peer-requirements.txt 'jax[cuda12]'
+	$(BIN)/python benchmarks/run.py --write gpu_speed
 
 # The tests again, on the oldest release of each dependency that pyproject.toml allows.
 test-lowest: .lowest/.ready

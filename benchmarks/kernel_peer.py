@@ -1,6 +1,7 @@
 """K(X, X) on 4,000 × 784 rows; best wall time in turns with jitted float64 neural-tangents."""
 
 import json
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 from harness import Row, Skipped, best_times, gaussian_rows, seconds
 
 import tangentkit as tk
+from tangentkit import layers as L
 
 _HERE = Path(__file__).parent
 _MODEL = tk.MLP(hidden_layers=10, bias_std=0.3)
@@ -24,7 +26,19 @@ def add_arguments(parser):
     )
 
 
-def race(options, kernel, layers, *inputs):
+def myrtle(*convolutions):
+    """Return a Myrtle network with so many convolutions before each pooling, ours and in stax."""
+    ours, theirs = [], []
+    conv = {"out_chan": 1, "filter_shape": (3, 3), "padding": "SAME", "W_std": 2**0.5}
+    for count in convolutions:
+        ours += [L.Conv(weight_std=2**0.5), L.Relu()] * count + [L.AvgPool(2)]
+        theirs += [("Conv", conv), ("Relu", {})] * count
+        theirs += [("AvgPool", {"window_shape": (2, 2), "strides": (2, 2)})]
+    theirs[-1:] = [("GlobalAvgPool", {}), ("Dense", {"out_dim": 1, "W_std": 2**0.5})]
+    return tk.Sequential(ours[:-1], L.GlobalAvgPool(), L.Dense(2**0.5)), theirs
+
+
+def race(options, kernel, layers, *inputs, device="cpu"):
     """Return our best time and the peer's on the same inputs, and the kernels' relative gap."""
     if not options.peer_python.exists():
         raise Skipped(f"{options.peer_python} is missing; run `make peer`")
@@ -34,6 +48,9 @@ def race(options, kernel, layers, *inputs):
         script = _HERE / "peer" / "serve_kernel.py"
         command = [options.peer_python, script, samples, result, json.dumps(layers)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        # JAX fails if it lacks this device, and otherwise shares its memory with ours.
+        jax = {"JAX_PLATFORMS": device.partition(":")[0], "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        pipes["env"] = os.environ | jax
         with log.open("w") as errors, subprocess.Popen(command, stderr=errors, **pipes) as peer:
 
             def wait():

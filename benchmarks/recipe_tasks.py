@@ -208,15 +208,20 @@ def _normed(inputs, outputs, size, stride):
     return nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)
 
 
-def _resnet18(X, y, optimizer, rate):
-    """Its layers are named as in the published weights."""
+def resnet18(outputs):
+    """Its layers are named as in the published weights, which it does not yet have."""
     module = nn.Sequential()
     module.conv1, module.bn1 = _normed(3, 64, 7, 2)
     module.relu, module.pool = nn.ReLU(), nn.MaxPool2d(3, 2, 1)
     for index, width in enumerate((64, 128, 256, 512), 1):
         blocks = _Block(max(width // 2, 64), width), _Block(width, width)
         module.add_module(f"layer{index}", nn.Sequential(*blocks))
+    module.head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, outputs))
+    return module
+
+
+def _resnet18(X, y, optimizer, rate):
+    module = resnet18(10)
     weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
-    module.load_state_dict({key: value for key, value in weights.items() if key[:3] != "fc."})
-    module.head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 10))
+    module[:-1].load_state_dict({key: value for key, value in weights.items() if key[:3] != "fc."})
     return Task(module.eval(), X, y, optimizer, rate)

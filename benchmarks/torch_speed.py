@@ -40,10 +40,10 @@ def measure(options):
         ("transformer layer, 10 outputs, ntk()", Encoder(10), sequences, False, 1),
         ("transformer layer, 10 outputs, ntk_tensor", Encoder(10), sequences, True, 1),
     ):
-        yield from _compare(what, module.eval(), X, every_pair, target, options.repeats)
+        yield from compare(what, module.eval(), X, every_pair, target, options.repeats)
 
 
-def _compare(what, module, X, every_pair, target, repeats):
+def compare(what, module, X, every_pair, target, repeats):
     from tangentkit.torch import wrap
 
     results, wrapped = {}, wrap(module)
@@ -81,5 +81,5 @@ def _recipe(module, X, every_pair):
         jacobians = vmap(jacrev(outputs), (None, 0))(parameters, X)
     flat = [jacobian.flatten(2) for jacobian in jacobians.values()]
     if every_pair:
-        return sum(torch.einsum("iap,jbp->ijab", j, j) for j in flat).numpy()
-    return sum(torch.einsum("iap,jap->ij", j, j) for j in flat).numpy() / flat[0].shape[1]
+        return sum(torch.einsum("iap,jbp->ijab", j, j) for j in flat).cpu().numpy()
+    return sum(torch.einsum("iap,jap->ij", j, j) for j in flat).cpu().numpy() / flat[0].shape[1]

@@ -10,9 +10,11 @@ import jax
 import numpy as np
 from neural_tangents import stax
 
-jax.config.update("jax_enable_x64", True)
 inputs_path, result_path, layers = sys.argv[1:]
-inputs = [jax.numpy.asarray(samples) for samples in np.load(inputs_path).values()]
+given = list(np.load(inputs_path).values())
+# It works in float32 only when 64-bit mode is off.
+jax.config.update("jax_enable_x64", bool(given[0].dtype == np.float64))
+inputs = [jax.numpy.asarray(samples) for samples in given]
 
 kernel_fn = stax.serial(*(getattr(stax, name)(**given) for name, given in json.loads(layers)))[2]
 kernel = jax.jit(lambda X, Z=None: kernel_fn(X, Z, "ntk"))

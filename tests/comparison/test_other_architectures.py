@@ -35,7 +35,9 @@ def test_a_grid_search_varies_the_convolutions():
 
 def test_a_costly_kernel_is_formed_once(monkeypatch):
     sizes, form = [], Tiles.assemble
-    monkeypatch.setattr(Tiles, "assemble", lambda self: sizes.append(self.shape[0]) or form(self))
+    monkeypatch.setattr(
+        Tiles, "assemble", lambda self, target: sizes.append(self.shape[0]) or form(self, target)
+    )
     tk.NTKClassifier(tk.ConvNet()).fit(IMAGES, LABELS)
     tk.compare([tk.ConvNet()], IMAGES, LABELS)
     assert sizes == [60, 60]

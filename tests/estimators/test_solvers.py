@@ -10,7 +10,7 @@ from sklearn.datasets import load_wine
 
 import tangentkit as tk
 from tangentkit._base.duplicates import row_keys
-from tangentkit._solvers import auto, budget
+from tangentkit._solvers import auto
 from tangentkit._solvers.rows import merge_identical
 
 MODEL = tk.MLP(bias_std=0.5)
@@ -77,7 +77,7 @@ def test_auto_iterates_when_the_matrix_does_not_fit(monkeypatch):
     expected = regressor().fit(X, y)
     assert expected.solver_ == "exact"
     assert regressor(max_bytes=8e6).fit(X, y).solver_ == "cg"
-    monkeypatch.setattr(budget, "free_bytes", lambda: 16e6)
+    monkeypatch.setattr("tangentkit._base.memory.free_bytes", lambda: 16e6)
     fitted = regressor().fit(X, y)
     assert fitted.solver_ == "cg"
     np.testing.assert_allclose(fitted.predict(Z), expected.predict(Z), atol=1e-4)

@@ -9,7 +9,7 @@ from kernel.references import KERNELS, error, gaussian
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from tangentkit._base import memory
-from tangentkit._kernels import backend, blocks, tiles
+from tangentkit._kernels import blocks, tiles
 
 each_kernel = pytest.mark.parametrize("kernel", KERNELS, ids=repr)
 
@@ -59,7 +59,7 @@ def test_long_rows_in_their_larger_tiles(kernel, offset, request):
 def test_rows_are_prepared_again_when_memory_is_short(kernel, monkeypatch):
     X = gaussian(50, 6)
     expected = kernel(X)
-    monkeypatch.setattr(backend, "fits_in_memory", lambda needed: False)
+    monkeypatch.setattr("tangentkit._device.host.Device.fits", lambda self, needed: False)
     np.testing.assert_array_equal(kernel(X), expected)
 
 

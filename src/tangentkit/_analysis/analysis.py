@@ -35,6 +35,7 @@ from tangentkit._base.validation import (
     as_times,
     shown,
 )
+from tangentkit._device.choice import DeviceLike, restored
 from tangentkit._training.history import History, warn_of_divergence
 from tangentkit._training.recipe import Recipe, as_recipe
 
@@ -42,7 +43,13 @@ _MAX_RECIPES = 10_000
 _ONLY_THE_TOP = "products give only the largest eigenvalues, which are in top_eigenvalues(count)"
 
 
-def analyze(model: Model, X: ArrayLike | Samples, *, max_bytes: float | None = None) -> "Analysis":
+def analyze(
+    model: Model,
+    X: ArrayLike | Samples,
+    *,
+    max_bytes: float | None = None,
+    device: DeviceLike = None,
+) -> "Analysis":
     """Prepare to answer questions about training `model` on the rows of `X`.
 
     Nothing is computed until it is asked for, and what is factorised is kept.
@@ -57,8 +64,11 @@ def analyze(model: Model, X: ArrayLike | Samples, *, max_bytes: float | None = N
     max_bytes : float, optional
         The budget for working memory, by default half of what is free. If the kernel matrix and
         its factors do not fit, the analysis is `matrix_free`.
+    device : str or torch.device, optional
+        Where PyTorch forms and factorises the kernel, such as "cuda". By default that is the
+        device of a kernel or a network, and otherwise the CPU, with no PyTorch.
     """
-    return Analysis(model, X, max_bytes=max_bytes)
+    return Analysis(model, X, max_bytes=max_bytes, device=device)
 
 
 class Analysis(Picklable):
@@ -71,10 +81,15 @@ class Analysis(Picklable):
     """
 
     def __init__(
-        self, model: Model, X: ArrayLike | Samples, *, max_bytes: float | None = None
+        self,
+        model: Model,
+        X: ArrayLike | Samples,
+        *,
+        max_bytes: float | None = None,
+        device: DeviceLike = None,
     ) -> None:
         budget = None if max_bytes is None else as_positive(max_bytes, "max_bytes")
-        self._problem = Problem(model, X, budget, allow_matrix_free=True)
+        self._problem = Problem(model, X, budget, allow_matrix_free=True, device=device)
         self._recipe_kernels: dict[Any, Any] = {}
 
     def __repr__(self) -> str:
@@ -85,12 +100,15 @@ class Analysis(Picklable):
         problem = self._problem
         given = {"model": problem.model, "X": problem.X, "max_bytes": problem.max_bytes}
         found = {"columns": problem._columns, "matrix_free": self.matrix_free}
+        found["device"] = problem.device.name
         return without(attributes, "_recipe_kernels") | {"_problem": given | found}
 
     def _unpack(self, state: State) -> None:
         kept = state["_problem"]
         given = kept["model"], kept["X"], kept["max_bytes"]
-        problem = Problem(*given, allow_matrix_free=kept["matrix_free"])
+        problem = Problem(
+            *given, allow_matrix_free=kept["matrix_free"], device=restored(kept.get("device"))
+        )
         problem._columns = kept["columns"]
         super()._unpack(state | {"_problem": problem, "_recipe_kernels": {}})
 

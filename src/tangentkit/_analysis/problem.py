@@ -22,7 +22,10 @@ from tangentkit._base.errors import (
     listing,
     warn,
 )
-from tangentkit._base.memory import fits_in_memory
+from tangentkit._base.namespace import (
+    namespace,
+    to_numpy,
+)
 from tangentkit._base.samples import AnySamples, Samples, require_alike
 from tangentkit._base.validation import (
     as_choice,
@@ -32,8 +35,10 @@ from tangentkit._base.validation import (
     require_column_order,
     shown,
 )
+from tangentkit._device.choice import DeviceLike, as_device
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._kernels.magnitudes import require_label_size
+from tangentkit._linalg import factorisations
 from tangentkit._linalg.rounding import DOUBLE
 from tangentkit._models.architecture import Architecture
 from tangentkit._models.network import Network
@@ -88,6 +93,7 @@ class Problem:
         max_bytes: float | None = None,
         *,
         allow_matrix_free: bool = False,
+        device: DeviceLike = None,
     ) -> None:
         if not isinstance(model, Architecture | Network | Kernel):
             uncalled = isinstance(model, type | MethodType)
@@ -100,17 +106,25 @@ class Problem:
                 "model must be an Architecture such as tk.MLP(), a Network or a Kernel, "
                 f"but is {shown(model)}.{hint}"
             )
+        self.given_model, self.device = model, as_device(device)
+        if not (self.device.is_host or isinstance(model, Architecture)):
+            model = model._on(self.device)
         self.model, self.max_bytes = model, max_bytes
-        self.kernel = model if isinstance(model, Kernel) else model.ntk()
+        if isinstance(model, Architecture):
+            self.kernel = model.ntk(self.device)
+        else:
+            self.kernel = model if isinstance(model, Kernel) else model.ntk()
+        self.device = self.kernel._device
+        self.device.require_float64()
         network = getattr(model, "network", model)  # An empirical kernel has one too.
         self.network = network if isinstance(network, Network) else None
-        self.nngp = model.nngp() if isinstance(model, Architecture) else None
+        self.nngp = model.nngp(self.device) if isinstance(model, Architecture) else None
         samples, self._columns = self._samples(X, "X"), column_names(X)
         self.n = len(samples)
         if self.n == 0:
             raise InputError(f"X has no rows: its shape is {samples.shape}.")
         self.workspace = None
-        if allow_matrix_free and not matrix_fits(samples, max_bytes):
+        if allow_matrix_free and not matrix_fits(samples, max_bytes, self.device):
             self.workspace = Workspace(
                 self.kernel, self.nngp, samples, max_bytes, self.network, is_wrapped(self.network)
             )
@@ -125,17 +139,17 @@ class Problem:
     def gram(self) -> DenseGram:
         try:
             if (stacked := vars(self).get("stacked_gram")) is None:
-                matrix = self.kernel(self.X)
+                matrix = self.kernel._matrix(self.X)
             else:
                 blocks = stacked.matrix.reshape(2 * (self.n, self.n_outputs))
-                matrix = np.einsum("iaja->ij", blocks) / self.n_outputs
+                matrix = namespace(blocks).einsum("iaja->ij", blocks) / self.n_outputs
         except ShortOfMemoryError as error:
             raise ShortOfMemoryError(
                 error.shortfall,
                 "Analyse a sample of the rows, or give analyze a max_bytes within which it works "
                 "without the matrix.",
             ) from None
-        self.require_range(np.diagonal(matrix))
+        self.require_range(factorisations.diagonal(matrix))
         return DenseGram(matrix, self.epsilon, self.kernel, self.nngp, self.X, self.max_bytes)
 
     def require_range(self, diagonal: Array, rows: Array | slice = slice(None)) -> None:
@@ -163,7 +177,7 @@ class Problem:
         if self.workspace or not (self.network and self.n < size <= MAX_STACKED_ROWS):
             return None
         needed, budget = _STACKED_ENTRY_BYTES * size**2, self.network._max_bytes
-        fits = fits_in_memory(2 * needed) if budget is None else needed <= budget
+        fits = self.device.fits(2 * needed) if budget is None else needed <= budget
         if not fits or needed > (self.max_bytes or needed):
             return None
         gram = StackedGram(self.network, self.X, self.max_bytes)
@@ -173,7 +187,7 @@ class Problem:
     def stacked_kernel(self, X: AnySamples) -> Array:
         """Return the (mk, nk) kernel between these rows and the training rows."""
         assert self.network
-        return stacked_kernel(self.network, X, self.X)
+        return to_numpy(stacked_kernel(self.network, X, self.X))
 
     @cached_property
     def coupled_lambda_max(self) -> float:
@@ -226,7 +240,13 @@ class Problem:
     def subset(self, rows: Array | slice) -> "Problem":
         """Return the problem on some rows, with its matrices cut from those already formed."""
         matrix_free = self.workspace is not None
-        part = Problem(self.model, self.X[rows], self.max_bytes, allow_matrix_free=matrix_free)
+        part = Problem(
+            self.model,
+            self.X[rows],
+            self.max_bytes,
+            allow_matrix_free=matrix_free,
+            device=self.device,
+        )
         if "gram" in vars(self):
             part.gram = self.gram.subset(rows)
             part.X = part.gram.X  # One copy serves both.

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from array_api_compat import array_namespace
 
-from tangentkit._base.arrays import Array
+from tangentkit._base.arrays import Array, column_units
 from tangentkit._base.validation import without_tensor
 
 # An array of either library. Code that takes one works on it through `namespace(array)`.
@@ -31,7 +31,33 @@ def to_numpy(array: AnyArray) -> Array:
 
 def like(values: Any, model: AnyArray, dtype: Any = None) -> AnyArray:
     """Return `values` in the library and on the device of `model`, and by default in its dtype."""
-    return namespace(model).asarray(values, dtype=dtype or model.dtype, device=model.device)
+    xp = namespace(model)
+    if xp is np:
+        values = to_numpy(values)
+    elif isinstance(values, np.ndarray):
+        values = shareable(values)
+    return xp.asarray(values, dtype=dtype or model.dtype, device=model.device)
+
+
+def shareable(array: Array) -> Array:
+    """Copy an array that is read-only or runs backwards, since PyTorch takes neither."""
+    return array if array.flags.writeable and min(array.strides, default=0) >= 0 else array.copy()
+
+
+def times(matrix: AnyArray, vectors: AnyArray) -> AnyArray:
+    """Multiply where `matrix` is, and return the product to where `vectors` are."""
+    return like(matrix @ like(vectors, matrix), vectors)
+
+
+def in_float64(array: AnyArray) -> AnyArray:
+    return like(array, array, namespace(array).float64)
+
+
+def units_of(columns: AnyArray) -> AnyArray:
+    """Return `column_units`, beside the columns."""
+    if (xp := namespace(columns)) is np:
+        return column_units(columns)
+    return like(column_units(to_numpy(xp.max(xp.abs(columns), axis=0, keepdims=True))), columns)
 
 
 def safe_sqrt(array: AnyArray) -> AnyArray:
@@ -52,6 +78,6 @@ def is_on_cpu(array: AnyArray) -> bool:
 
 def norm(arrays: Iterable[AnyArray]) -> float:
     """Return the Euclidean length of all the arrays' entries together, summed in float64."""
-    return math.hypot(
-        *(float(np.linalg.norm(to_numpy(a).astype(float, copy=False))) for a in arrays)
-    )
+    # Some devices have no float64, so a narrower array is summed on the host.
+    wide = (a if a.itemsize == 8 else to_numpy(a).astype(float) for a in arrays)
+    return math.hypot(*(float(namespace(a).linalg.norm(a)) for a in wide))

@@ -12,8 +12,8 @@ from tangentkit._cli.options import (
     check_outputs,
     class_names,
     data_options,
+    place_options,
     reading_options,
-    scheduler_option,
     take_dataset,
 )
 from tangentkit._cli.terminal import printable, say, say_path, say_warning
@@ -39,7 +39,7 @@ _LABEL = re.compile(r"^([^=(]*)=")
 )
 @reading_options
 @click.option("--out", type=FOLDER, default="tangentkit-compare", help="The folder to write to.")
-@scheduler_option
+@place_options
 def compare(
     models: tuple[str, ...], classes: str | None, loss: float, out: Path, **options: Any
 ) -> None:

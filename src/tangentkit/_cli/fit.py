@@ -18,8 +18,8 @@ from tangentkit._cli.options import (
     Amount,
     check_outputs,
     chosen_solver,
+    place_options,
     reading_options,
-    scheduler_option,
     solver_options,
     take_dataset,
     target_options,
@@ -42,7 +42,7 @@ _MAX_COLUMNS_SHOWN = 60
 @reading_options
 @click.option("--out", type=NEW_FILE, default="model.npz", help="The model file to write.")
 @solver_options
-@scheduler_option
+@place_options
 def fit(
     model: str | None,
     alpha: float | None,

@@ -169,11 +169,15 @@ solver_options = together(
 
 
 def scheduler_option(command: Callable[..., None]) -> Callable[..., None]:
-    """Have a cluster's workers fill the command's kernel matrices."""
+    """Have a cluster's workers fill the command's kernel matrices, on any --device."""
 
     @wraps(command)
     def run(scheduler: str | None, **options: Any) -> None:
         if scheduler is None:
+            if (name := options.get("device")) is not None:
+                from tangentkit._device.choice import as_device
+
+                as_device(name).require_float64()  # Before any file is read.
             return command(**options)
         try:
             from tangentkit.dask import Distributed
@@ -182,12 +186,22 @@ def scheduler_option(command: Callable[..., None]) -> Callable[..., None]:
         # Dask logs a traceback for each lost connection, which our own message covers.
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
         logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
-        with Distributed(scheduler)._in_use() as cluster:
+        with Distributed(scheduler, device=options.get("device"))._in_use() as cluster:
             click.get_current_context().meta[_CLUSTER] = cluster
-            return command(**options)
+            return command(**options | ({"device": None} if "device" in options else {}))
 
     text = "A Dask scheduler, whose workers compute the kernel. By default, this process does."
     return click.option("--scheduler", metavar="ADDRESS", help=text)(run)
+
+
+place_options = together(
+    click.option(
+        "--device",
+        metavar="NAME",
+        help="A PyTorch device, such as cuda: the workers' with --scheduler. By default, the CPU.",
+    ),
+    scheduler_option,
+)
 
 
 def chosen_solver(method: Any, store: Path | None) -> Solver | str:

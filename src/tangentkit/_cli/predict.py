@@ -13,8 +13,8 @@ from tangentkit._cli.options import (
     NEW_FILE,
     check_outputs,
     max_bytes_option,
+    place_options,
     reading_options,
-    scheduler_option,
 )
 from tangentkit._cli.terminal import say, say_path
 
@@ -28,7 +28,7 @@ from tangentkit._cli.terminal import say, say_path
 @reading_options
 @click.option("--out", type=NEW_FILE, default="predictions.csv", help="The CSV file to write.")
 @max_bytes_option
-@scheduler_option
+@place_options
 def predict(
     model: Path,
     data: Path,
@@ -37,6 +37,7 @@ def predict(
     array: str | None,
     out: Path,
     max_bytes: float | None,
+    device: str | None,
     **options: Any,
 ) -> None:
     """Predict every row of DATA with a saved MODEL.
@@ -52,7 +53,15 @@ def predict(
     reading = ReadOptions(**options)
     check_outputs(Output("--out", out))
     rows = predict_file(
-        model, data, out, reading, drop=drop, array=array, coverage=coverage, max_bytes=max_bytes
+        model,
+        data,
+        out,
+        reading,
+        drop=drop,
+        array=array,
+        coverage=coverage,
+        max_bytes=max_bytes,
+        device=device,
     )
     if rows.notes:
         say(" ".join(rows.notes))

@@ -12,8 +12,8 @@ from tangentkit._cli.options import (
     check_outputs,
     class_names,
     data_options,
+    place_options,
     reading_options,
-    scheduler_option,
     take_dataset,
 )
 from tangentkit._cli.terminal import say, say_path, say_warning
@@ -40,7 +40,7 @@ from tangentkit._cli.terminal import say, say_path, say_warning
 )
 @reading_options
 @click.option("--out", type=FOLDER, default="tangentkit-report", help="The folder to write to.")
-@scheduler_option
+@place_options
 def report(
     model: str | None, classes: str | None, recipe: str | None, out: Path, **options: Any
 ) -> None:

@@ -18,15 +18,20 @@ from tangentkit._analysis.problem import Model, Problem, is_wrapped
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import require_memory
+from tangentkit._base.namespace import (
+    like,
+)
 from tangentkit._base.progress import task as progress
 from tangentkit._base.samples import read_samples
 from tangentkit._base.validation import as_choice, as_columns, as_positive, without_tensor
 from tangentkit._comparison.names import name_models
 from tangentkit._comparison.result import Comparison, Standing
 from tangentkit._data.target import judge_task
+from tangentkit._device.choice import DeviceLike, as_device
 from tangentkit._estimators.selection import trial_rows
 from tangentkit._estimators.settings import as_alpha
 from tangentkit._estimators.targets import find_classes, present_cells, read_labels, read_numbers
+from tangentkit._linalg import factorisations
 from tangentkit._linalg.psd_matrix import PSDMatrix
 from tangentkit._linalg.rounding import without_noise
 from tangentkit._solvers.exact import SINGULAR_ENTRY_BYTES, solve_exactly
@@ -46,6 +51,7 @@ def compare(
     task: Literal["classification", "regression"] | None = None,
     alpha: float | Literal["auto"] = "auto",
     loss: float = 0.1,
+    device: DeviceLike = None,
 ) -> Comparison:
     """Rank models by their exact leave-one-out score, and forecast how hard each is to train.
 
@@ -63,8 +69,11 @@ def compare(
         The ridge. "auto" gives each model its best.
     loss : float
         The mse to count steps to, as a share of the labels' variance.
+    device : str or torch.device, optional
+        As in `analyze`.
     """
-    return rank(name_models(models), X, y, lambda model: 1.0, task=task, alpha=alpha, loss=loss)
+    named = name_models(models)
+    return rank(named, X, y, lambda model: 1.0, task=task, alpha=alpha, loss=loss, device=device)
 
 
 def rank(
@@ -76,6 +85,7 @@ def rank(
     task: str | None,
     alpha: float | str,
     loss: float,
+    device: DeviceLike,
 ) -> Comparison:
     """Each model sees X times its `gain`."""
     ridge, loss = as_alpha(alpha), as_positive(loss, "loss")
@@ -87,8 +97,11 @@ def rank(
     if len(rows) < 2:
         raise InputError("X has only one distinct row. Leaving one out needs at least two.")
     needed = (8 + SINGULAR_ENTRY_BYTES) * len(rows) ** 2
-    require_memory(needed, f"Comparing on {len(rows):,} distinct rows", "Use fewer rows.")
-    options = Options(task=labels.task, centre=True, dtype=np.dtype(np.float64), max_bytes=needed)
+    (device := as_device(device)).require_float64()
+    device.require_memory(needed, f"Comparing on {len(rows):,} distinct rows", "Use fewer rows.")
+    options = Options(
+        task=labels.task, centre=True, dtype=np.dtype(np.float64), max_bytes=needed, device=device
+    )
     # Find a model that cannot take these samples before any long work is done.
     for name, model in models.items():
         try:
@@ -100,9 +113,9 @@ def rank(
         for name, model in models.items():
             factor = gain(model)  # Token ids must stay whole numbers.
             seen = rows.X if factor == 1 else np.multiply(rows.X, factor, dtype=np.float64)
-            own = Problem(model, seen)
-            matrix = without_noise(own.kernel(own.X), own.epsilon)
-            own.require_range(np.diagonal(matrix))
+            own = Problem(model, seen, device=device)
+            matrix = without_noise(own.kernel._matrix(own.X), own.epsilon)
+            own.require_range(factorisations.diagonal(matrix))
             known = replace(rows, matrix=matrix)
             regression = Regression(own.kernel, None if isinstance(ridge, str) else ridge)
             measures = _score(regression, known, places, labels, options) | _train(known, loss)
@@ -148,10 +161,11 @@ def _train(rows: Rows, loss: float) -> dict[str, float]:
     """Training on all copies is training on weighted distinct rows, with their mean labels."""
     assert rows.matrix is not None
     roots, n = np.sqrt(rows.weights)[:, None], round(rows.weights.sum())
-    gram, Y = PSDMatrix(rows.matrix * (roots * roots.T)), roots * rows.Y
+    scales = like(roots, rows.matrix)
+    gram, Y = PSDMatrix(rows.matrix * (scales * scales.T)), roots * rows.Y
     complexity = math.inf
     if not gram.inverse.unreachable(Y).any():
-        mean_diagonal = np.trace(gram.matrix) / n  # It takes out the kernel's scale.
+        mean_diagonal = gram.diagonal.sum() / n  # It takes out the kernel's scale.
         complexity = math.sqrt(
             2 * gram.inverse.quadratic_form(Y) * mean_diagonal / (n * Y.shape[1])
         )

@@ -1,1 +1,1 @@
-"""Working on a PyTorch device. Only a request for one imports this folder."""
+"""Where large arrays are held. PyTorch is imported only when a device is asked for."""

@@ -1,5 +1,7 @@
 """Setting PyTorch's global switches for a while, and putting them back exactly."""
 
+import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
@@ -10,6 +12,9 @@ import torch
 _backends: Any = torch.backends
 _PRECISION = "fp32_precision"
 
+_lock, _undo = threading.Lock(), ExitStack()
+_holders: Counter[str] = Counter()
+
 
 def without_cudnn() -> AbstractContextManager[None]:
     """`cudnn.flags` resets every other switch, and raises once `fp32_precision` has been set."""
@@ -18,7 +23,26 @@ def without_cudnn() -> AbstractContextManager[None]:
 
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
-    """Keep float32 products, convolutions and recurrences from rounding to TF32 or bfloat16."""
+    """Keep float32 products, convolutions and recurrences from rounding to TF32 or bfloat16.
+
+    Threads may overlap, so the switches go back only when the last one leaves.
+    """
+    with _lock:
+        if device.type not in _holders:
+            _undo.enter_context(_switched(device))
+        _holders[device.type] += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders[device.type] -= 1
+            if not _holders.total():
+                _holders.clear()
+                _undo.close()
+
+
+@contextmanager
+def _switched(device: torch.device) -> Iterator[None]:
     with ExitStack() as undo:
         if hasattr(_backends, _PRECISION):
             _set_ieee(undo, device)

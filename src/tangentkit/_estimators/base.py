@@ -17,6 +17,7 @@ from tangentkit._base.pickling import Picklable, without
 from tangentkit._base.samples import Samples, require_alike
 from tangentkit._base.weights import as_weights, row_counts
 from tangentkit._data.schema import Schema
+from tangentkit._device.choice import DeviceLike, restored
 from tangentkit._estimators.blend import Blend
 from tangentkit._estimators.duplicates import Copies, leave_one_copy_out
 from tangentkit._estimators.fitting import fit_blend
@@ -74,6 +75,7 @@ class NTKEstimator(Picklable, BaseEstimator):  # type: ignore[misc]
     loo_predictions_: Array
     loo_score_: float
     _duplicate_score: float
+    device: DeviceLike = None  # Older pickles and subclasses have none of their own.
 
     def __init__(
         self,
@@ -88,6 +90,7 @@ class NTKEstimator(Picklable, BaseEstimator):  # type: ignore[misc]
         max_bytes: float | None = None,
         n_jobs: int | None = None,
         random_state: Any = None,
+        device: DeviceLike = None,
     ) -> None:
         self.model = model
         self.kernel = kernel
@@ -99,6 +102,7 @@ class NTKEstimator(Picklable, BaseEstimator):  # type: ignore[misc]
         self.max_bytes = max_bytes
         self.n_jobs = n_jobs
         self.random_state = random_state
+        self.device = device
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters; with `deep`, the model's too, as `model__name`."""
@@ -130,7 +134,7 @@ class NTKEstimator(Picklable, BaseEstimator):  # type: ignore[misc]
         settings, kept, counts = Settings.of(self), weights > 0, row_counts(weights)
         if len(Y) < 2:
             raise InputError("X has only 1 sample that has weight. Fitting needs at least two.")
-        with limit_jobs(settings.n_jobs):
+        with limit_jobs(settings.n_jobs), settings.device.running():
             preprocessor = fit_preprocessor(X, counts, settings)
             stream = Stream(X, preprocessor.transform, None if kept.all() else kept)
             with stream.numbering_overflows(settings.max_bytes):
@@ -142,7 +146,10 @@ class NTKEstimator(Picklable, BaseEstimator):  # type: ignore[misc]
                 unused = Stream(X, preprocessor.transform, ~kept).blocks(settings.max_bytes)
                 with stream.numbering_overflows(settings.max_bytes):
                     reported[~kept] = np.concatenate(
-                        [fit.blend.predict(rows, settings.max_bytes) for _, rows in unused]
+                        [
+                            fit.blend.predict(rows, settings.max_bytes, 0, settings.device)
+                            for _, rows in unused
+                        ]
                     )
         self._adopt(preprocessor, fit.blend, fit.outcome, X.shape[1], feature_names(X))
         self.held_out_rows_ = held_out_rows
@@ -165,6 +172,7 @@ class NTKEstimator(Picklable, BaseEstimator):  # type: ignore[misc]
             columns=columns,
             dtype=np.dtype(settings.dtype),
             max_bytes=settings.max_bytes,
+            device=settings.device,
             solver=settings.solver,
             backend=settings.solver._backend(),
             is_costly=settings.model is not None and is_costly(settings.model),
@@ -218,7 +226,9 @@ class NTKEstimator(Picklable, BaseEstimator):  # type: ignore[misc]
         duplicates = np.zeros(len(X), dtype=bool)
         with limit_jobs(settings.n_jobs):
             for at, rows in Stream(X, self._preprocessor.transform).blocks(settings.max_bytes):
-                scores[at] = self._blend.predict(rows, settings.max_bytes, at.start)
+                scores[at] = self._blend.predict(
+                    rows, settings.max_bytes, at.start, settings.device
+                )
                 if self._duplicates is not None:
                     places = self._blend.locate(rows)
                     duplicates[at] = (places >= 0) & self._duplicates[places]
@@ -231,6 +241,8 @@ class NTKEstimator(Picklable, BaseEstimator):  # type: ignore[misc]
 
     def _pack(self, attributes: State) -> State:
         """The fit goes as in a saved model. Parameters and public results go as they are."""
+        if attributes.get("device") is not None:  # A torch.device would need PyTorch to load.
+            attributes = attributes | {"device": str(self.device)}
         if "_blend" not in attributes:
             return attributes
         numbered = copy(self)
@@ -243,6 +255,8 @@ class NTKEstimator(Picklable, BaseEstimator):  # type: ignore[misc]
         return without(attributes, *_FIT_ATTRIBUTES) | fit
 
     def _unpack(self, state: State) -> None:
+        if state.get("device") is not None and restored(state["device"]).is_host:
+            state = state | {"device": None}
         if "_saved_fit" in state:
             self._fit_from_state(state["_saved_fit"])
             state = state | {"_schema": state["_schema"] and Schema.from_json(state["_schema"])}

@@ -12,7 +12,11 @@ import numpy as np
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.duplicates import row_keys
 from tangentkit._base.errors import InputError
+from tangentkit._base.namespace import (
+    times,
+)
 from tangentkit._base.samples import AnySamples, Samples, arrays_of, require_alike, row_size
+from tangentkit._device.host import HOST, Device
 from tangentkit._estimators.duplicates import RowEffects
 from tangentkit._estimators.state import State, array_entry, entry, require
 from tangentkit._estimators.views import View
@@ -38,12 +42,11 @@ class Candidate:
     def view_name(self) -> str:
         return "as given" if self.view is None else self.view.name
 
-    @property
-    def function(self) -> Kernel:
-        return self.model.ntk() if self.kernel == "ntk" else self.model.nngp()
+    def function(self, device: Device) -> Kernel:
+        return self.model.ntk(device) if self.kernel == "ntk" else self.model.nngp(device)
 
-    def regression(self, alpha: float | None) -> Regression:
-        return Regression(self.function, alpha, self.features)
+    def regression(self, alpha: float | None, device: Device) -> Regression:
+        return Regression(self.function(device), alpha, self.features)
 
     def features(self, X: AnySamples) -> AnySamples:
         if self.view is not None:
@@ -61,9 +64,11 @@ class Member(Candidate):
     coefficients: Array = field(repr=False)
     intercept: Array = field(repr=False)
 
-    def predict(self, X: AnySamples, known: AnySamples, budget: float, first_row: int = 0) -> Array:
+    def predict(
+        self, X: AnySamples, known: AnySamples, budget: float, first_row: int, device: Device
+    ) -> Array:
         """Cut the kernel both ways, so that neither side's rows are prepared often."""
-        kernel = self.function
+        kernel = self.function(device)
         row = kernel._samples(self.features(known[:1]), "X")
         row_bytes = 8 * row_size(row) + 2 * prepared_row_bytes(kernel, row, np.dtype(np.float64))
         # Half of the budget is for the block and the threads' tiles, and half for the rows.
@@ -75,7 +80,9 @@ class Member(Candidate):
             for others in spans(len(known), size):
                 against = self.features(known[others])
                 try:
-                    outputs[rows] += kernel(features, against) @ self.coefficients[others]
+                    outputs[rows] += times(
+                        kernel._matrix(features, against), self.coefficients[others]
+                    )
                 except RowOverflowError as error:
                     row = first_row + rows.start + error.row
                     raise error.at(row if error.name == "X" else None) from None
@@ -112,14 +119,20 @@ class Blend:
     members: tuple[Member, ...]
     effects: RowEffects | None = field(default=None, repr=False)
 
-    def predict(self, X: AnySamples, max_bytes: float | None = None, first_row: int = 0) -> Array:
+    def predict(
+        self,
+        X: AnySamples,
+        max_bytes: float | None = None,
+        first_row: int = 0,
+        device: Device = HOST,
+    ) -> Array:
         """Return (m, k) predictions. Messages number the rows from `first_row`."""
         require_alike(X, "X", self.X, "the training data")
-        budget = usable_bytes(max_bytes)
+        budget = usable_bytes(max_bytes, device)
         predictions = np.zeros((len(X), len(self.members[0].intercept)))
         for member in self.members:
             with np.errstate(over="ignore", invalid="ignore"):
-                predictions += member.share * member.predict(X, self.X, budget, first_row)
+                predictions += member.share * member.predict(X, self.X, budget, first_row, device)
         if not (finite := np.isfinite(predictions).all(axis=1)).all():
             raise InputError(
                 f"The prediction for row {first_row + np.argmin(finite)} of X overflows. Check "

@@ -62,10 +62,12 @@ def fit_blend(stream: Stream, Y: Array, weights: Array, request: Request) -> Fit
 
     with _budget_beside(rows, _checked(rows, request)) as options:
         candidates = propose(rows, options)
-        prepared = solver._prepare([each.regression(None) for each in candidates], rows, options)
+        prepared = solver._prepare(
+            [each.regression(None, request.device) for each in candidates], rows, options
+        )
         chosen = choose(candidates, prepared, options)
         solution = solver._solve(
-            [each.regression(alpha) for each, alpha in chosen], prepared, options
+            [each.regression(alpha, request.device) for each, alpha in chosen], prepared, options
         )
     if solver is not request.solver:
         solution = replace(solution, outcome=Outcome(request.solver._method))
@@ -90,7 +92,9 @@ def _fit_on_centres(solver: Nystrom, rows: StreamedRows, request: Request) -> Fi
         sample = rows.take(drawn(len(rows), rows_for_proposing(rows.stream.row_bytes, request)))
         candidates = [each for each, _ in choose(propose(sample, request), sample, request)]
         del sample
-    solution = solver._solve([each.regression(request.alpha) for each in candidates], rows, request)
+    solution = solver._solve(
+        [each.regression(request.alpha, request.device) for each in candidates], rows, request
+    )
     return _for_given_rows(*_blend(candidates, solution, rows, request), solution, rows.places)
 
 
@@ -179,4 +183,4 @@ def _lengths(X: AnySamples, request: Request) -> Array:
 def _diagonal(X: AnySamples, request: Request) -> Array:
     assert request.model is not None
     candidate = Candidate(request.model, request.kernel, None)
-    return candidate.function.diag(candidate.features(X))
+    return candidate.function(request.device).diag(candidate.features(X))

@@ -40,6 +40,8 @@ class NTKRegressor(RegressorMixin, NTKEstimator):  # type: ignore[misc]
         The most threads to use. None means as many as BLAS is allowed, and -1 every core.
     random_state : int, NumPy generator or None
         Draws Nyström's centres and the preconditioner's rows. None makes the same draw each time.
+    device : str, torch.device or None
+        Where PyTorch forms the kernels and solves, such as "cuda". A saved model does not keep it.
 
     Attributes
     ----------

@@ -74,7 +74,9 @@ def choose(
     trials = []
     with task("Choosing kernels", len(candidates)) as advance:
         for candidate in candidates:
-            trials.append(best_ridge(candidate.regression(request.alpha), sample, request))
+            trials.append(
+                best_ridge(candidate.regression(request.alpha, request.device), sample, request)
+            )
             advance(1)
     errors = np.stack([errors for _, errors in trials])
     most = MAX_LARGE_MEMBERS if len(rows) > _LARGE_ROWS else len(candidates)
@@ -85,12 +87,20 @@ def trial_rows(rows: Rows, n_candidates: int, options: Options) -> Rows:
     size = _ROWS_FOR_ONE
     if n_candidates > 1:
         size = min(size, max(_ROWS_FOR_MANY, len(rows) // 5))
-    budget = usable_bytes(options.max_bytes)
-    size = min(size, max_square_side(_EIGEN_ENTRY_BYTES, budget))
+    budget = usable_bytes(options.max_bytes, options.device)
+    size = min(size, max_square_side(_EIGEN_ENTRY_BYTES, budget, options.device))
     # Beside the matrix, each row has copies of itself and a prediction for every ridge.
     beside = 24 * size * (row_size(rows.X) + len(RELATIVE_ALPHAS) * rows.Y.shape[1])
     return rows.sample(
-        max(min(size, max_square_side(_EIGEN_ENTRY_BYTES, budget - min(beside, budget / 3))), 1)
+        max(
+            min(
+                size,
+                max_square_side(
+                    _EIGEN_ENTRY_BYTES, budget - min(beside, budget / 3), options.device
+                ),
+            ),
+            1,
+        )
     )
 
 

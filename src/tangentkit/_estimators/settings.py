@@ -7,7 +7,10 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
 from tangentkit._base.errors import InputError, listing
+from tangentkit._base.pickling import without
 from tangentkit._base.validation import as_choice, as_float_dtype, as_generator, as_positive, shown
+from tangentkit._device.choice import as_device
+from tangentkit._device.host import Device
 from tangentkit._estimators.solvers import as_solver
 from tangentkit._estimators.views import Columns
 from tangentkit._models.architecture import Architecture
@@ -30,10 +33,12 @@ class Settings:
     max_bytes: float | None
     n_jobs: int | None
     random_state: int | None
+    device: Device
 
     @classmethod
     def of(cls, given: Any) -> Settings:
         as_generator(seed := given.random_state)
+        (device := as_device(given.device)).require_float64()
         return cls(
             model=_as_model(given.model),
             kernel=as_choice(given.kernel, "kernel", ("ntk", "nngp")),
@@ -45,11 +50,12 @@ class Settings:
             max_bytes=_positive_or_none(given.max_bytes, "max_bytes"),
             n_jobs=_as_jobs(given.n_jobs),
             random_state=int(seed) if isinstance(seed, numbers.Integral) else None,
+            device=device,
         )
 
     def to_state(self) -> dict[str, Any]:
-        """Return plain values. Of the solver, only what shapes the model is kept."""
-        state = vars(self) | {"solver": self.solver._method}
+        """Return plain values. The device goes, as does all of the solver that shapes no model."""
+        state = without(vars(self), "device") | {"solver": self.solver._method}
         if isinstance(self.solver, Nystrom) and self.solver != Nystrom():
             state["centres"] = self.solver.centres
         return state

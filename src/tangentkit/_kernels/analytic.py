@@ -19,7 +19,8 @@ from tangentkit._base.arrays import Array, spans
 from tangentkit._base.blas import allowed_threads
 from tangentkit._base.memory import require_memory
 from tangentkit._base.namespace import AnyArray, namespace, nonzero_or_one, safe_sqrt
-from tangentkit._base.pickling import reduction
+from tangentkit._base.pickling import look_up, reduction
+from tangentkit._device.host import Device
 from tangentkit._kernels.blocks import TILE_SIZE, Prepared, Tiling
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._layers import stack
@@ -109,27 +110,39 @@ class AnalyticKernel(Kernel):
         """The release that loads it chooses the fast path."""
         return reduction("analytic-kernel", self.layers, self.tangent, self.name)
 
+    def _on(self, device: Device) -> Kernel:
+        # The choice is among subclasses of this one, so it is found by name.
+        return look_up("analytic-kernel")(self.layers, self.tangent, self.name, device)
+
     def _samples(self, X: ArrayLike, name: str) -> Array:
         samples = super()._samples(X, name)
         if not is_spatial(self.layers):
             return samples
         images = self._shaped(samples, name)
+        self._require_room(images)
+        return images
+
+    def _require_room(self, X: Array) -> None:
         threads = allowed_threads()
         require_memory(
-            threads * self._tiling(images).working_bytes,
-            f"This kernel of {images.shape[1]} × {images.shape[2]} images on {threads} threads",
+            threads * self._tiling(X).working_bytes,
+            f"This kernel of {X.shape[1]} × {X.shape[2]} images on {threads} threads",
             "Use smaller images, fewer threads, or a stride in place of the first AvgPool.",
         )
-        return images
 
     def _shaped(self, X: Array, name: str = "X") -> Array:
         return X.reshape(len(X), *sample_shape(self.layers, X.shape[1:], name))
 
-    def _tiling(self, X: Array) -> Tiling:
+    def _entry_bytes(self, X: AnyArray) -> int:
+        """Return what the general engine holds for each entry, in float64."""
         specs = stack.specs(self.layers, input_spec(self.layers, X.shape[1:], width=1))
-        entries = max(math.prod(spec.positions) for spec in specs) ** (1 + _is_paired(self.layers))
-        side = min(max(math.isqrt(_TILE_ENTRIES // entries), 1), TILE_SIZE)
-        return Tiling(side, working_bytes=_ARRAYS * 8 * entries * side * side)
+        positions = max(math.prod(spec.positions) for spec in specs)
+        return _ARRAYS * 8 * positions ** (1 + _is_paired(self.layers))
+
+    def _tiling(self, X: Array) -> Tiling:
+        each = self._entry_bytes(X)
+        side = min(max(math.isqrt(_ARRAYS * 8 * _TILE_ENTRIES // each), 1), TILE_SIZE)
+        return Tiling(side, working_bytes=each * side * side)
 
     def _prepare(self, X: Array, dtype: np.dtype[Any]) -> Prepared:
         return (self._shaped(X).astype(np.float64, copy=False),)
@@ -144,7 +157,7 @@ class AnalyticKernel(Kernel):
             [np.zeros(0), *(self._entries(X[rows], None)[:, 0] for rows in blocks)]
         )
 
-    def _entries(self, X: Array, Z: Array | None) -> Array:
+    def _entries(self, X: AnyArray, Z: AnyArray | None) -> AnyArray:
         with np.errstate(over="ignore", invalid="ignore"):  # The diagonal's check reports these.
             state = output_state(self.layers, X, Z)
         return state.ntk if self.tangent else state.nngp.cross

@@ -15,8 +15,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tangentkit._base.arrays import Array
-from tangentkit._base.memory import fits_in_memory, require_memory
+from tangentkit._base.namespace import (
+    AnyArray,
+)
 from tangentkit._base.samples import AnySamples
+from tangentkit._device.host import HOST, Device
 from tangentkit._kernels import blocks
 from tangentkit._kernels.blocks import BlockSource
 from tangentkit._kernels.store import Folder, TileStore, as_folder
@@ -46,21 +49,22 @@ class Backend:
         finally:
             _default.reset(token)
 
-    def matrix(self, kernel: BlockSource, X: AnySamples, dtype: DTypeLike) -> Array:
-        """Return K(X, X)."""
+    def matrix(self, kernel: BlockSource, X: AnySamples, dtype: DTypeLike) -> AnyArray:
+        """Return K(X, X), on the kernel's device."""
         dtype, X = np.dtype(dtype), kernel._samples(X, "X")
-        return self.assemble(kernel, X, None, dtype, self.tile_store(kernel, X, None, dtype))
+        store = self.tile_store(kernel, X, None, dtype)
+        return self.assemble(kernel, X, None, dtype, store, target=kernel._device)
 
     def columns(
         self, kernel: Any, X: AnySamples, chosen: Array, dtype: np.dtype[Any], max_bytes: float
-    ) -> Array:
-        """Return K(X, X[chosen]), using at most `max_bytes` besides."""
+    ) -> AnyArray:
+        """Return K(X, X[chosen]) on the kernel's device, using at most `max_bytes` besides."""
         if self.store is not None:
             # They vary with the budget, so they prove nothing about whose store this is.
             self._related.update(path.name for path in self.store.glob("*"))
         Z = X[chosen]
         store = self.tile_store(kernel, X, Z, dtype)
-        return self.assemble(kernel, X, Z, dtype, store, max_bytes - Z.nbytes)
+        return self.assemble(kernel, X, Z, dtype, store, max_bytes - Z.nbytes, kernel._device)
 
     def assemble(
         self,
@@ -70,27 +74,28 @@ class Backend:
         dtype: np.dtype[Any],
         store: TileStore | None,
         max_bytes: float | None = None,
-    ) -> Array:
-        """Return K(X, Z) for checked samples, using at most any `max_bytes` besides."""
+        target: Device = HOST,
+    ) -> AnyArray:
+        """Return K(X, Z) on `target` for checked samples, using at most any `max_bytes` besides."""
         if max_bytes is not None:
-            return _operator(kernel, X, Z, max_bytes, dtype, store=store).toarray()
+            return _operator(kernel, X, Z, max_bytes, dtype, store=store).toarray(target)
         n, m, tiling = len(X), len(X if Z is None else Z), kernel._tiling(X)
         if max(n, m) <= min(blocks.TILE_SIZE, tiling.max_rows):
-            return Tiles(kernel, X, Z, dtype, blocks.TILE_SIZE, True, store).assemble()
+            return Tiles(kernel, X, Z, dtype, blocks.TILE_SIZE, True, store).assemble(target)
         result_bytes = n * m * dtype.itemsize
         smaller = ', dtype="float32" (half the size)' if dtype == np.float64 else ""
-        require_memory(
+        target.require_memory(
             result_bytes,
             f"A {n:,} × {m:,} {dtype} kernel matrix",
             f"Use kernel.operator(X, Z, max_bytes=...), which never holds it all{smaller} "
             "or fewer rows.",
         )
         if (default := _default.get()) and default is not self:
-            return default.assemble(kernel, X, Z, dtype, store)
+            return default.assemble(kernel, X, Z, dtype, store, target=target)
         prepared_bytes = (n if Z is None else n + m) * prepared_row_bytes(kernel, X, dtype)
-        keep = tiling.keep_rows and fits_in_memory(result_bytes + 2 * prepared_bytes)
+        keep = tiling.keep_rows and kernel._device.fits(result_bytes + 2 * prepared_bytes)
         size = balanced_tile_size(n, m, tiling.max_rows)
-        return Tiles(kernel, X, Z, dtype, size, keep, store).assemble()
+        return Tiles(kernel, X, Z, dtype, size, keep, store).assemble(target)
 
     @contextmanager
     def operator(

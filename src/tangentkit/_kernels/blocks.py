@@ -7,7 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tangentkit._base.arrays import Array
+from tangentkit._base.namespace import (
+    AnyArray,
+)
 from tangentkit._base.samples import AnySamples, read_samples
+from tangentkit._device.host import HOST, Device
 
 # What a kernel works out once for each row. Each part has `nbytes`.
 Prepared: TypeAlias = tuple[Any, ...]
@@ -22,9 +26,15 @@ class Tiling(NamedTuple):
     max_rows: int  # On each side of a tile.
     working_bytes: int = 0  # What a thread needs, whatever the size of its tile.
     keep_rows: bool = True  # Whether prepared rows are worth keeping from tile to tile.
+    entry_bytes: int = 0  # What each entry of a tile needs while it is worked out.
 
 
 class BlockSource(ABC):
+    @property
+    def _device(self) -> Device:
+        """Where its matrices, and the work that is done with them, belong."""
+        return HOST
+
     def _samples(self, X: ArrayLike, name: str) -> AnySamples:
         """Return checked samples: one array, or `Samples` for a kernel that reads several."""
         return read_samples(X, name, allow_empty=True)
@@ -47,8 +57,11 @@ class BlockSource(ABC):
         """Work out what each row needs, whichever row it is paired with."""
 
     @abstractmethod
-    def _block(self, left: Prepared, right: Prepared, dtype: np.dtype[Any]) -> Array:
-        """Return the kernel between two sets of prepared rows, as a new C-contiguous array."""
+    def _block(self, left: Prepared, right: Prepared, dtype: np.dtype[Any]) -> AnyArray:
+        """Return the kernel between two sets of prepared rows, as a new C-contiguous array.
+
+        `right is left` only on the diagonal of K(X, X), whose upper triangle is then enough.
+        """
 
     @abstractmethod
     def _diagonal(self, prepared: Prepared) -> Array:

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tangentkit._base.arrays import Array
-from tangentkit._base.memory import free_bytes
+from tangentkit._base.namespace import (
+    AnyArray,
+)
 from tangentkit._base.pickling import Picklable
 from tangentkit._base.samples import AnySamples, require_alike
 from tangentkit._base.validation import (
@@ -17,6 +19,7 @@ from tangentkit._base.validation import (
     column_names,
     require_column_order,
 )
+from tangentkit._device.host import HOST, Device
 from tangentkit._kernels import blocks
 from tangentkit._kernels.backend import Backend
 from tangentkit._kernels.blocks import BlockSource
@@ -61,27 +64,39 @@ class Kernel(Picklable, BlockSource):
         kept = None if store is None else TileStore(store, self, left, right, precision)
         return self._assemble(left, right, precision, kept)
 
+    def _on(self, device: Device) -> Kernel:
+        """Return the same kernel, with its work done on that device."""
+        raise NotImplementedError
+
+    def _matrix(self, X: Any, Z: Any = None, dtype: DTypeLike = "float64") -> AnyArray:
+        """Return the same as a call, but on the kernel's device."""
+        if self._device.is_host:
+            return self(X, Z, dtype)
+        return self._assemble(*self._pair(X, Z), np.dtype(dtype), None, self._device)
+
     def _assemble(
         self,
         left: AnySamples,
         right: AnySamples | None,
         precision: np.dtype[Any],
         kept: TileStore | None,
-    ) -> Array:
-        return Backend().assemble(self, left, right, precision, kept)
+        target: Device = HOST,
+    ) -> AnyArray:
+        return Backend().assemble(self, left, right, precision, kept, target=target)
 
     def diag(self, X: ArrayLike) -> Array:
         """Return the kernel of each row with itself, without forming the matrix."""
         samples = self._samples(X, "X")
         # A block of the diagonal holds no more entries than a tile.
         size = min(self._tiling(samples).max_rows ** 2, blocks.TILE_SIZE)
-        rows = RowBlocks(self, samples, "X", np.dtype(np.float64), size, keep=False)
+        dtype = np.dtype(np.float64 if self._device.has_float64 else np.float32)
+        rows = RowBlocks(self, samples, "X", dtype, size, keep=False)
         diagonal = np.empty(len(samples))
 
         def write(block: int) -> None:
             diagonal[rows.spans[block]] = self._diagonal(rows[block])
 
-        run_jobs("Kernel diagonal", write, range(len(rows.spans)), len(rows.spans))
+        run_jobs("Kernel diagonal", write, range(len(rows.spans)), len(rows.spans), self._device)
         return diagonal
 
     def operator(
@@ -101,7 +116,11 @@ class Kernel(Picklable, BlockSource):
         """
         from tangentkit._kernels.operator import KernelOperator
 
-        budget = free_bytes() / 2 if max_bytes is None else as_positive(max_bytes, "max_bytes")
+        budget = (
+            self._device.free_bytes() / 2
+            if max_bytes is None
+            else as_positive(max_bytes, "max_bytes")
+        )
         return KernelOperator(self, *self._pair(X, Z), budget, as_float_dtype(dtype), store=store)
 
     def _pair(self, X: ArrayLike, Z: ArrayLike | None) -> tuple[AnySamples, AnySamples | None]:

@@ -1,5 +1,6 @@
 """A kernel matrix as a linear operator that stays within a memory budget."""
 
+import math
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -8,24 +9,33 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse.linalg import LinearOperator
 
-from tangentkit._base.arrays import Array, column_units, longest_span
-from tangentkit._base.blas import allowed_threads
+from tangentkit._base.arrays import Array, longest_span
 from tangentkit._base.errors import MaxBytesError
 from tangentkit._base.memory import format_bytes
+from tangentkit._base.namespace import (
+    AnyArray,
+    like,
+    namespace,
+    to_numpy,
+    units_of,
+)
 from tangentkit._base.pickling import Picklable, State
 from tangentkit._base.progress import estimated_task
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.threads import thread_pool
 from tangentkit._base.validation import as_real_array
+from tangentkit._device.host import HOST, Device
 from tangentkit._kernels import blocks
 from tangentkit._kernels.blocks import BlockSource
 from tangentkit._kernels.fused.products import multiply_both_sides
 from tangentkit._kernels.store import Folder, TileStore
-from tangentkit._kernels.tiles import Position, Tiles, prepared_row_bytes, scratch_bytes
+from tangentkit._kernels.tiles import Position, Tiles, prepared_row_bytes, scratch_bytes, threads_on
 
 Result = TypeVar("Result")
 
 MIN_TILE = 16
+# Tiles of costly entries may be smaller still, down to about this much working memory.
+_SMALL_TILE_BYTES = 2**20
 # Larger tiles multiply faster, but only with this many to a side do the threads finish together.
 MIN_LARGE_TILES = 8
 # A queued tile takes memory too, so each thread has only so many.
@@ -50,11 +60,14 @@ class OperatorCosts:
         self.vector_bytes = 3 * 8 * columns * n
         self._columns, self._tiling = columns, kernel._tiling(X)
         longest = _longest_side() if n >= MIN_LARGE_TILES * _longest_side() else blocks.TILE_SIZE
-        self._largest = min(self._tiling.max_rows, longest)
+        self._largest = min(self._tiling.max_rows, longest if kernel._device.is_cpu else max(n, 1))
+        self._threads = threads_on(kernel._device)
+        costly = math.isqrt(_SMALL_TILE_BYTES // (self._tiling.entry_bytes or 1))
+        self.smallest = min(MIN_TILE, max(costly, 1))
 
     @property
     def least_bytes(self) -> int:
-        return self.vector_bytes + self.scratch_bytes(min(self._largest, MIN_TILE))
+        return self.vector_bytes + self.scratch_bytes(min(self._largest, self.smallest))
 
     def scratch_bytes(self, size: int) -> int:
         """Each thread holds a float64 tile with a copy, and the products of its queued tiles."""
@@ -65,10 +78,9 @@ class OperatorCosts:
         """Return the largest tile size and a number of threads that the budget allows."""
         require_max_bytes(max_bytes, self.least_bytes, "the smallest tiles")
         room, size = max_bytes - self.vector_bytes, self._largest
-        threads = allowed_threads()
-        while size > MIN_TILE and threads * self.scratch_bytes(size) > room:
-            size = max(size // 2, MIN_TILE)
-        return size, min(threads, int(room // self.scratch_bytes(size)))
+        while size > self.smallest and self._threads * self.scratch_bytes(size) > room:
+            size = max(size // 2, self.smallest)
+        return size, min(self._threads, int(room // self.scratch_bytes(size)))
 
 
 class _Layout(NamedTuple):
@@ -100,7 +112,7 @@ def _layouts(
             # Only one thread at a time runs the Python that handles a tile.
             time = count * _HANDLING_TIME + (count - kept) * tile_time / threads
             yield _Layout(time, size, keep_rows, (kept, entries))
-        if (size := size // 2) < MIN_TILE:
+        if (size := size // 2) < costs.smallest:
             return
 
 
@@ -130,11 +142,18 @@ class TiledOperator(LinearOperator):  # type: ignore[misc]
             parts = np.ascontiguousarray(vectors, np.complex128).view(np.float64)
             return np.ascontiguousarray(self._product(parts, transposed)).view(np.complex128)
         vectors = as_real_array(vectors, "vectors")
-        product = self._multiply(vectors, transposed)
+        product = to_numpy(self._multiply(vectors, transposed))
         return product.astype(np.result_type(self.dtype, vectors), copy=False)
 
-    def _multiply(self, vectors: Array, transposed: bool) -> Array:
+    def _multiply(self, vectors: Array, transposed: bool) -> AnyArray:
         raise NotImplementedError
+
+
+def operator_times(operator: LinearOperator, vectors: AnyArray) -> AnyArray:
+    """Multiply float64 columns on any device. If its tiles are there too, nothing leaves it."""
+    if isinstance(operator, KernelOperator) and namespace(vectors) is not np:
+        return operator._multiply(vectors, transposed=False)
+    return like(operator @ to_numpy(vectors), vectors)
 
 
 class KernelOperator(Picklable, TiledOperator):
@@ -180,30 +199,35 @@ class KernelOperator(Picklable, TiledOperator):
     def _unpack(self, state: State) -> None:
         KernelOperator.__init__(self, **state)
 
-    def toarray(self) -> Array:
+    def toarray(self, target: Device = HOST) -> AnyArray:
         """Return the whole matrix. Only the work of filling it counts against the budget."""
-        matrix = np.empty(self.shape, self.dtype)
+        matrix = target.empty(self.shape, self.dtype)
 
         def write(position: Position, tile: Array) -> None:
             rows, columns = self._tiles.place(position)
-            matrix[rows, columns] = tile
+            matrix[rows, columns] = tile = target.put(tile)
             if self._tiles.is_mirrored(position):
                 matrix[columns, rows] = tile.T
 
         self._each_tile("Kernel", write, lambda _: None)
         return matrix
 
-    def _multiply(self, vectors: Array, transposed: bool) -> Array:
+    def _multiply(self, vectors: AnyArray, transposed: bool) -> AnyArray:
+        device = self._tiles.device
+        # Products are summed in float64, on the host if the device has none.
+        summing = device if device.has_float64 else HOST
+        vectors = summing.put(vectors, None if summing.is_host else np.float64)
         # Vectors of any size must survive float32, and so must their sums over a tile.
-        units = column_units(vectors)[:, None]
-        across = np.empty(vectors.shape[::-1], self.dtype)
-        np.divide(vectors.T, units, out=across)
+        units = units_of(vectors)[:, None]
+        across = summing.empty(vectors.shape[::-1], self.dtype)
+        namespace(across).divide(vectors.T, units, out=across)
+        across = device.put(across)
         across /= _longest_side()
 
         def multiply(position: Position, tile: Array) -> list[tuple[slice, Array]]:
             rows, columns = self._tiles.place(position)
             if self._tiles.is_mirrored(position):
-                parts = multiply_both_sides(tile, across[:, rows], across[:, columns])
+                parts = both_sides(tile, across[:, rows], across[:, columns])
                 return [(columns, parts[0]), (rows, parts[1])]
             if transposed:
                 return [(columns, across[:, rows] @ tile)]
@@ -211,12 +235,12 @@ class KernelOperator(Picklable, TiledOperator):
 
         if self._slots is None:
             # One allocation gets huge pages, and goes back to the system whole.
-            self._slots = list(np.empty(self._slots_shape, self.dtype))
-        result = np.zeros((len(across), self.shape[transposed]))
+            self._slots = list(device.empty(self._slots_shape, self.dtype))
+        result = summing.zeros((len(across), self.shape[transposed]))
 
         def add(parts: list[tuple[slice, Array]]) -> None:
             for rows, part in parts:
-                result[:, rows] += part
+                result[:, rows] += summing.put(part)
 
         self._each_tile("Kernel product", multiply, add)
         result *= _longest_side()
@@ -233,7 +257,8 @@ class KernelOperator(Picklable, TiledOperator):
 
         waiting = iter(self._tiles)
         progress = estimated_task(task, len(self._tiles))
-        with progress as advance, thread_pool(self._threads) as mapper:
+        running = self._tiles.device.running()
+        with running, progress as advance, thread_pool(self._threads) as mapper:
             while queued := list(islice(waiting, _QUEUED_PER_THREAD * self._threads)):
                 step = _KEPT_PER_JOB if all(position in self._kept for position in queued) else 1
                 jobs = [queued[start : start + step] for start in range(0, len(queued), step)]
@@ -252,12 +277,19 @@ class KernelOperator(Picklable, TiledOperator):
             return self._tiles.compute(position)
         try:
             entries = self._tiles.compute(position)
-            tile = slot[: entries.size].reshape(entries.shape)
+            tile = slot[: math.prod(entries.shape)].reshape(entries.shape)
             tile[:] = entries
             return self._kept.setdefault(position, tile)
         finally:  # The work was interrupted, or another caller's product got there first.
             if tile is None or self._kept.get(position) is not tile:
                 slots.append(slot)
+
+
+def both_sides(tile: AnyArray, left: AnyArray, right: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """Return `left` times the tile, and `right` times its transpose."""
+    if namespace(tile) is np:
+        return multiply_both_sides(tile, left, right)
+    return left @ tile, right @ tile.T
 
 
 def _longest_side() -> int:

@@ -7,12 +7,18 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from tangentkit._base.arrays import Array, spans
+from tangentkit._base.arrays import spans
 from tangentkit._base.blas import allowed_threads
 from tangentkit._base.errors import InputError
+from tangentkit._base.namespace import (
+    AnyArray,
+    namespace,
+    to_numpy,
+)
 from tangentkit._base.progress import estimated_task
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.threads import thread_pool
+from tangentkit._device.host import HOST, Device
 from tangentkit._kernels.blocks import BlockSource, Prepared, Tiling
 from tangentkit._kernels.fused.transpose import mirror_upper_triangle, write_transposed
 from tangentkit._kernels.store import TileStore
@@ -28,14 +34,26 @@ _TILES_PER_THREAD = 16
 _QUEUED_JOBS = 1024
 
 
+def threads_on(device: Device) -> int:
+    """PyTorch spreads each operation over its device, so one thread feeds it."""
+    return allowed_threads() if device.is_host else 1
+
+
 def run_jobs(
-    description: str, function: Callable[[Job], Result], jobs: Iterable[Job], count: int
+    description: str,
+    function: Callable[[Job], Result],
+    jobs: Iterable[Job],
+    count: int,
+    device: Device,
 ) -> list[Result]:
     """Run `count` similar jobs on all threads, with progress. Results of None are dropped."""
     if count <= 1:
         return list(map(function, jobs))
     results, waiting = [], iter(jobs)
-    with estimated_task(description, count) as advance, thread_pool(count) as mapper:
+    with (
+        estimated_task(description, count) as advance,
+        thread_pool(min(count, threads_on(device))) as mapper,
+    ):
         while queued := list(islice(waiting, _QUEUED_JOBS)):
             for result in mapper(function, queued):
                 if result is not None:
@@ -56,7 +74,11 @@ def prepared_row_bytes(kernel: BlockSource, X: AnySamples, dtype: np.dtype[Any])
 
 def scratch_bytes(size: int, entry_bytes: int, row_bytes: int, tiling: Tiling) -> int:
     """Return a thread's need for a tile: its entries, and two blocks of rows with a copy each."""
-    return entry_bytes * size * size + 4 * size * row_bytes + tiling.working_bytes
+    return (
+        (entry_bytes + tiling.entry_bytes) * size * size
+        + 4 * size * row_bytes
+        + tiling.working_bytes
+    )
 
 
 def overflow(dtype: np.dtype[Any], where: str = "") -> InputError:
@@ -103,7 +125,9 @@ class RowBlocks:
         self._kernel, self._X, self._name, self._dtype = kernel, X, name, dtype
         self._kept = None
         if keep:
-            self._kept = run_jobs("Preparing rows", self._prepare, self.spans, len(self.spans))
+            self._kept = run_jobs(
+                "Preparing rows", self._prepare, self.spans, len(self.spans), kernel._device
+            )
 
     def __getitem__(self, block: int) -> Prepared:
         return self._prepare(self.spans[block]) if self._kept is None else self._kept[block]
@@ -136,7 +160,7 @@ class Tiles:
         self._store = store
         self.dtype = dtype
         self.symmetric = Z is None
-        self._kernel = kernel
+        self._kernel, self.device = kernel, kernel._device
         self._left = RowBlocks(kernel, X, "X", dtype, size, keep)
         self._right = self._left if Z is None else RowBlocks(kernel, Z, "Z", dtype, size, keep)
         self.shape = self._left.n_rows, self._right.n_rows
@@ -157,7 +181,8 @@ class Tiles:
         """Whether the tile also stands for its transpose, across the diagonal."""
         return self.symmetric and position[0] != position[1]
 
-    def compute(self, position: Position) -> Array:
+    def compute(self, position: Position) -> AnyArray:
+        """Return a tile, on the kernel's device."""
         rows, columns = self.place(position)
         on_diagonal = self.symmetric and position[0] == position[1]
         stored = None if self._store is None else self._store.load(rows, columns)
@@ -165,25 +190,30 @@ class Tiles:
             left = self._left[position[0]]
             right = left if on_diagonal else self._right[position[1]]
             tile = self._kernel._block(left, right, self.dtype)
-        if on_diagonal:
+        tile = self.device.put(tile)
+        if on_diagonal and self.device.is_host:
             mirror_upper_triangle(tile)
+        elif on_diagonal:
+            tile = namespace(tile).triu(tile) + namespace(tile).triu(tile, k=1).T
         if stored is None and self._store is not None:
-            self._store.save(rows, columns, tile)
+            self._store.save(rows, columns, to_numpy(tile))
         return tile
 
-    def assemble(self) -> Array:
+    def assemble(self, target: Device = HOST) -> AnyArray:
         if len(self) == 1:
-            return self.compute((0, 0))
-        matrix = np.empty(self.shape, self.dtype)
+            return target.put(self.compute((0, 0)))
+        matrix = target.empty(self.shape, self.dtype)
 
         def write(position: Position) -> None:
-            tile = self.compute(position)
+            tile = target.put(self.compute(position))
             rows, columns = self.place(position)
             matrix[rows, columns] = tile
-            if self.is_mirrored(position):
+            if self.is_mirrored(position) and target.is_host:
                 write_transposed(tile, matrix, columns.start, rows.start)
+            elif self.is_mirrored(position):
+                matrix[columns, rows] = tile.T
 
         # Tiles on the diagonal cost the least, so the threads finish together if they come last.
         jobs = chain(filter(self.is_mirrored, self), filterfalse(self.is_mirrored, self))
-        run_jobs("Kernel", write, jobs, len(self))
+        run_jobs("Kernel", write, jobs, len(self), self.device)
         return matrix

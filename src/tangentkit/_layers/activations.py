@@ -59,10 +59,7 @@ class Activation(Layer):
         return KernelState(nngp, state.ntk * slopes)
 
     def _apply(self, x: AnyArray, tape: Tape) -> Linearized:
-        return self._linearized(x, self._function(x))
-
-    def _linearized(self, x: AnyArray, value: AnyArray) -> Linearized:
-        slopes = cache(lambda: self._derivative(x))
+        value, slopes = self._function(x), cache(lambda: self._derivative(x))
         return Linearized(value, lambda vector: vector * slopes(), lambda vector: vector * slopes())
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -74,7 +75,9 @@ class Elementwise(Activation):
         return expectation(Integrand(self, False)), expectation(Integrand(self, True))
 
     def _apply(self, x: AnyArray, tape: Tape) -> Linearized:
-        return self._linearized(x, tape.numpy_function(x, self._function, self._derivative))
+        slopes = cache(lambda: like(self._derivative(to_numpy(x)), x))
+        value = tape.numpy_function(x, self._function, self._derivative)
+        return Linearized(value, lambda vector: vector * slopes(), lambda vector: vector * slopes())
 
 
 def _name(function: Function) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeAlias
 
-from tangentkit._base.namespace import AnyArray, like, namespace
+from tangentkit._base.namespace import AnyArray, like, namespace, to_numpy
 from tangentkit._layers.weights import Weights
 from tangentkit._layers.windows import Window
 
@@ -68,7 +68,7 @@ class RecordingTape:
         return chained([patches, self._dense(patches.value)])
 
     def numpy_function(self, x: AnyArray, function: Function, derivative: Function) -> AnyArray:
-        return function(x)
+        return like(function(to_numpy(x)), x)
 
     def _dense(self, x: AnyArray) -> Linearized:
         weights, xp, shape = next(self._weights), namespace(x), x.shape

@@ -13,6 +13,12 @@ from scipy.linalg.blas import dgemm, dgemv, dsymv
 
 from tangentkit._base.arrays import Array, column_norms
 from tangentkit._base.errors import ConvergenceWarning, warn
+from tangentkit._base.namespace import (
+    AnyArray,
+    like,
+    namespace,
+    to_numpy,
+)
 from tangentkit._linalg.rounding import DOUBLE
 
 # Multiplies each row of a (k, n) array by a symmetric positive semi-definite matrix.
@@ -29,10 +35,12 @@ _TOLERANCE = 1e-7
 MAX_PRODUCTS = 500
 
 
-def multiplier(matrix: Array) -> Multiply:
+def multiplier(matrix: AnyArray) -> Multiply:
     """Multiply by a C-ordered symmetric matrix. One vector reads only one triangle."""
 
     def multiply(rows: Array) -> Array:
+        if namespace(matrix) is not np:
+            return to_numpy(like(rows, matrix) @ matrix)
         if len(rows) == 1:
             return dsymv(1.0, matrix.T, rows[0])[None]
         return dgemm(1.0, matrix.T, rows.T).T
@@ -151,9 +159,9 @@ def top_eigenvalue(multiply: Multiply, n: int) -> float:
             return max(float(values[-1]), 0.0)
 
 
-def largest_eigenvalue(matrix: Array) -> float:
+def largest_eigenvalue(matrix: AnyArray) -> float:
     if len(matrix) <= _SMALL:
-        return max(float(np.linalg.eigvalsh(matrix)[-1]), 0.0)
+        return max(float(namespace(matrix).linalg.eigvalsh(matrix)[-1]), 0.0)
     return top_eigenvalue(multiplier(matrix), len(matrix))
 
 

@@ -9,12 +9,17 @@ A trace, tr(f(H) K), is the same quadrature from random probes.
 
 from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator
 
 from tangentkit._base.arrays import Array, column_norms, spans
+from tangentkit._base.namespace import (
+    AnyArray,
+    times,
+)
 from tangentkit._linalg.lanczos import Lanczos, Multiply, multiplier
 from tangentkit._linalg.rounding import DOUBLE
 
@@ -199,11 +204,12 @@ def probes(other: Any, deflated: int, batch: int) -> Iterator[Array]:
         yield np.hstack([known, signs]).T
 
 
-def estimate_trace(matrix: Array, other: Array, functions: Functions) -> SpectralSum | None:
+def estimate_trace(matrix: AnyArray, other: AnyArray, functions: Functions) -> SpectralSum | None:
     """Return None if the quadrature does not settle in less time than an exact answer takes."""
     n = len(matrix)
-    (vectors,) = probes(other, min(DEFLATED, n), DEFLATED + PROBES)
+    K = LinearOperator((n, n), None, matmat=partial(times, other), dtype=float)
+    (vectors,) = probes(K, min(DEFLATED, n), DEFLATED + PROBES)
     measures = spectral_measures(
-        multiplier(matrix), vectors, functions, TRACE_TOLERANCE, max(n // 16, 64), vectors @ other
+        multiplier(matrix), vectors, functions, TRACE_TOLERANCE, max(n // 16, 64), (K @ vectors.T).T
     )
     return None if measures is None else SpectralSum.from_probes(measures)

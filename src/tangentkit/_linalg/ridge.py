@@ -8,11 +8,16 @@ orthogonal to √weights, so the intercept too is refitted without the row.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import eigh, get_lapack_funcs
 
 from tangentkit._base.arrays import Array, column_units, spans
-from tangentkit._base.blas import safe_threads
+from tangentkit._base.namespace import (
+    AnyArray,
+    in_float64,
+    times,
+)
 from tangentkit._base.weights import weighted_mean
+from tangentkit._device.choice import device_of
+from tangentkit._linalg import factorisations
 from tangentkit._linalg.inverse import SUSPECT_TRACE, PseudoInverse
 
 _BLOCK = 256
@@ -35,7 +40,7 @@ class RidgeFit:
 class RidgeSystem:
     """One kernel matrix with (n, k) targets. It overwrites the matrix, and is good for one call."""
 
-    def __init__(self, matrix: Array, Y: Array, weights: Array, centre: bool) -> None:
+    def __init__(self, matrix: AnyArray, Y: Array, weights: Array, centre: bool) -> None:
         self._matrix, self._Y, self._centre = matrix, Y, centre
         self._roots = np.sqrt(weights)
         proportions = weights / weights.sum()
@@ -44,23 +49,25 @@ class RidgeSystem:
         self._targets = self._roots[:, None] * (Y - self._mean)
         self._row_means = np.zeros(len(Y))
         # Centring makes √weights a null vector. Lifting its eigenvalue keeps the matrix definite.
-        lift = float(proportions @ np.diagonal(matrix)) or 1.0
+        lift = float(proportions @ factorisations.diagonal(matrix)) or 1.0
         self._lifted_eigenvalue = lift * weights.sum()
         if centre:
             for rows in spans(len(Y), _BLOCK):
-                self._row_means[rows] = matrix[rows] @ proportions
+                self._row_means[rows] = times(in_float64(matrix[rows]), proportions)
         offsets = self._row_means - centre * (proportions @ self._row_means + lift) / 2
+        offsets, roots = map(device_of(matrix).put, (offsets, self._roots))
         for rows in spans(len(Y), _BLOCK // 8):
             block = matrix[rows] - offsets[rows, None] - offsets
-            matrix[rows] = block * (self._roots[rows, None] * self._roots)
+            matrix[rows] = block * (roots[rows, None] * roots)
 
     def loo_path(self, alphas: Array) -> Array:
         """Return (alphas, n, k) leave-one-out predictions, from one eigendecomposition."""
-        values, vectors = eigh(self._matrix.T, overwrite_a=True, check_finite=False, driver="evd")
+        values, vectors = factorisations.eigen(self._matrix, overwrite_a=True, driver="evd")
         inverses = 1 / (np.maximum(values, 0)[:, None] + alphas)
-        spread = inverses[:, :, None] * (vectors.T @ self._targets)[:, None]
-        solved = (vectors @ spread.reshape(len(values), -1)).reshape(spread.shape)
-        diagonals = np.square(vectors, out=vectors) @ inverses
+        spread = inverses[:, :, None] * times(vectors.T, self._targets)[:, None]
+        solved = times(vectors, spread.reshape(len(values), -1)).reshape(spread.shape)
+        vectors *= vectors
+        diagonals = times(vectors, inverses)
         return np.stack(
             [
                 self._loo(solved[:, i], self._confined(diagonals[:, i], alpha))
@@ -71,21 +78,19 @@ class RidgeSystem:
     def solve(self, alpha: float) -> RidgeFit | None:
         """Solve by Cholesky, in place. Return None if rounding makes the matrix singular."""
         diagonal = self._add_ridge(alpha)
-        potrf, potrs, trtri = get_lapack_funcs(("potrf", "potrs", "trtri"), (self._matrix,))
-        with safe_threads(len(diagonal)):
-            factor, failed = potrf(self._matrix.T, lower=True, overwrite_a=True)
-            if failed:
-                return None
-            # Targets of any size must survive float32.
-            unit = column_units(self._targets)
-            solved = unit * potrs(factor, self._targets / unit, lower=True)[0]
-            factor = trtri(factor, lower=True, overwrite_c=True)[0]
+        if (factor := factorisations.cholesky(self._matrix)) is None:
+            return None
+        unit = column_units(self._targets)  # Targets of any size must survive float32.
+        whitened = factorisations.solve_triangular(factor, self._targets / unit)
+        solved = unit * factorisations.solve_triangular(factor, whitened, transposed=True)
         with np.errstate(over="ignore"):
-            inverse_diagonal = np.einsum("ij,ij->j", factor, factor).astype(np.float64)
+            inverse_diagonal = factorisations.squared_norms(
+                factorisations.invert_triangular(factor).T
+            )
         pivots = inverse_diagonal * diagonal
         if not pivots.sum() < SUSPECT_TRACE:
             return None
-        if factor.dtype == np.float32 and pivots.max() > _SUSPECT_FLOAT32_PIVOT:
+        if factor.itemsize == 4 and pivots.max() > _SUSPECT_FLOAT32_PIVOT:
             return None
         return self._fit(alpha, solved, self._loo(solved, self._confined(inverse_diagonal, alpha)))
 
@@ -109,8 +114,8 @@ class RidgeSystem:
         return self._fit(alpha, solved, loo)
 
     def _add_ridge(self, alpha: float) -> Array:
-        diagonal = np.diagonal(self._matrix).astype(np.float64) + alpha
-        np.fill_diagonal(self._matrix, diagonal)
+        diagonal = factorisations.diagonal(self._matrix).astype(np.float64) + alpha
+        factorisations.set_diagonal(self._matrix, diagonal)
         return diagonal
 
     def _confined(self, inverse_diagonal: Array, alpha: float) -> Array:

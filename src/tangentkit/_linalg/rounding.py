@@ -3,11 +3,16 @@
 import math
 
 import numpy as np
-from scipy.linalg import LinAlgError, eigh, lapack
+from scipy.linalg import LinAlgError, lapack
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.blas import safe_threads
-from tangentkit._base.memory import require_memory
+from tangentkit._base.namespace import (
+    AnyArray,
+    like,
+)
+from tangentkit._device.choice import device_of
+from tangentkit._linalg import factorisations
 
 DOUBLE = float(np.finfo(np.float64).eps)
 SINGLE = float(np.finfo(np.float32).eps)
@@ -21,13 +26,13 @@ def rank_tolerance(n: int) -> float:
     return 4 * max(n, 64) * DOUBLE
 
 
-def diagonal_scaling(matrix: Array) -> tuple[Array, Array]:
+def diagonal_scaling(matrix: AnyArray) -> tuple[Array, Array]:
     """Return the roots of the diagonal, and the scales that make each of them 1 or leave it 0."""
-    lengths = np.sqrt(np.diagonal(matrix))
+    lengths = np.sqrt(factorisations.diagonal(matrix))
     return lengths, 1 / np.where(lengths > 0, lengths, np.inf)
 
 
-def without_noise(matrix: Array, epsilon: float) -> Array:
+def without_noise(matrix: AnyArray, epsilon: float) -> AnyArray:
     """Return the matrix with the eigenvalues that rounding alone could explain set to zero.
 
     Left in, they would be inverted as if they were real, and some are negative.
@@ -35,20 +40,20 @@ def without_noise(matrix: Array, epsilon: float) -> Array:
     if epsilon <= DOUBLE:
         return matrix
     n, (lengths, scales) = len(matrix), diagonal_scaling(matrix)
-    require_memory(24 * n * n, f"Cleaning a {n:,} × {n:,} kernel matrix", "Use fewer rows.")
+    what, scales = f"Cleaning a {n:,} × {n:,} kernel matrix", like(scales, matrix)
+    device_of(matrix).require_memory(24 * n * n, what, "Use fewer rows.")
     # Independent errors of a few ε in the entries move an eigenvalue by about this much.
     floor = 4 * min(epsilon, SINGLE) * math.sqrt(n)
     shifted = matrix * scales * scales[:, None]
-    shifted.flat[:: n + 1] -= floor
-    with safe_threads(n):
-        if not lapack.dpotrf(shifted.T, lower=True, overwrite_a=True)[1]:
-            return matrix
+    factorisations.set_diagonal(shifted, factorisations.diagonal(shifted) - floor)
+    if factorisations.cholesky(shifted, clean=False) is not None:
+        return matrix
     del shifted
-    values, vectors = eigh((matrix * scales * scales[:, None]).T, overwrite_a=True)
+    values, vectors = factorisations.eigen(matrix * scales * scales[:, None], overwrite_a=True)
     real = values > max(floor, -2 * values[0])
-    factor = vectors[:, real] * np.sqrt(values[real]) * lengths[:, None]
+    factor = vectors[:, real] * like(np.sqrt(values[real]), matrix) * like(lengths[:, None], matrix)
     with safe_threads(n):
-        return np.asarray(factor @ factor.T)
+        return factor @ factor.T
 
 
 def is_graded(diagonal: Array) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tangentkit._base.memory import require_memory
 from tangentkit._base.validation import as_count, as_generator, shown
+from tangentkit._device.choice import DeviceLike, as_device
 from tangentkit._kernels.fused.choice import kernel_of
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._layers.layer import Frozen
@@ -23,13 +24,16 @@ class Architecture(Frozen, ABC):
     zero_output: bool
     _saved_name: ClassVar[str]  # As for a layer.
 
-    def ntk(self) -> Kernel:
-        """Return the neural tangent kernel at infinite width."""
-        return kernel_of(self._layers(), True, f"{self!r}.ntk()")
+    def ntk(self, device: DeviceLike = None) -> Kernel:
+        """Return the neural tangent kernel at infinite width.
 
-    def nngp(self) -> Kernel:
+        With a `device` such as "cuda", PyTorch works it out there. Results are NumPy arrays.
+        """
+        return kernel_of(self._layers(), True, f"{self!r}.ntk()", as_device(device))
+
+    def nngp(self, device: DeviceLike = None) -> Kernel:
         """Return the covariance of the initial output (of one copy, under `zero_output`)."""
-        return kernel_of(self._layers(), False, f"{self!r}.nngp()")
+        return kernel_of(self._layers(), False, f"{self!r}.nngp()", as_device(device))
 
     def build(
         self,
@@ -37,6 +41,8 @@ class Architecture(Frozen, ABC):
         width: int,
         n_outputs: int = 1,
         random_state: Any = None,
+        *,
+        device: DeviceLike = None,
     ) -> Network:
         """Draw one real network.
 
@@ -48,6 +54,8 @@ class Architecture(Frozen, ABC):
             Neurons in each hidden layer, or channels in each hidden convolution.
         n_outputs : int
         random_state : int, NumPy generator or None
+        device : str or torch.device, optional
+            Where the weights are kept and trained. A seed draws the same ones on any device.
         """
         sizes: Any = (input_shape,) if isinstance(input_shape, numbers.Number) else input_shape
         if not hasattr(sizes, "__len__") or len(sizes) == 0:
@@ -63,9 +71,8 @@ class Architecture(Frozen, ABC):
         )
         n_weights = sum(spec.fan_in * spec.fan_out for spec in specs)
         require_memory(8 * n_weights, f"A network of width {width:,}", "Use a smaller width.")
-        return StackNetwork(
-            self, shape, width, n_outputs, draw_copies(specs, self.zero_output, rng)
-        )
+        copies = draw_copies(specs, self.zero_output, rng)
+        return StackNetwork(self, shape, width, n_outputs, copies)._on(as_device(device))
 
     @abstractmethod
     def _layers(self) -> Stack: ...

@@ -7,6 +7,9 @@ from numpy.typing import ArrayLike
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
+from tangentkit._base.namespace import (
+    to_numpy,
+)
 from tangentkit._base.pickling import Picklable
 from tangentkit._base.samples import read_samples
 from tangentkit._base.validation import (
@@ -56,7 +59,7 @@ class Network(Picklable, Trainable):
     def ntk_tensor(self, X: ArrayLike, Z: ArrayLike | None = None) -> Array:
         """Return the kernel between every pair of rows and of outputs: shape (n, m, k, k)."""
         left, right = self.ntk()._pair(X, Z)  # A wrapped module learns its outputs from them.
-        return self.ntk()._full(left, right, self.n_outputs).transpose(0, 2, 1, 3)
+        return to_numpy(self.ntk()._full(left, right, self.n_outputs)).transpose(0, 2, 1, 3)
 
     def train(
         self,

@@ -1,4 +1,4 @@
-"""A real network of any stack of layers, in NumPy."""
+"""A real network of any stack of layers."""
 
 from __future__ import annotations
 
@@ -14,9 +14,14 @@ import numpy as np
 
 from tangentkit._base.arrays import Array, all_finite, spans
 from tangentkit._base.errors import InputError
-from tangentkit._base.memory import require_memory
-from tangentkit._base.namespace import norm
+from tangentkit._base.namespace import (
+    namespace,
+    norm,
+    to_numpy,
+)
 from tangentkit._base.pickling import State
+from tangentkit._device.choice import restored
+from tangentkit._device.host import HOST, Device
 from tangentkit._kernels.empirical.factors import Factors, Outer
 from tangentkit._kernels.empirical.gradients import Gradients, LinearUse, Pullback, Result
 from tangentkit._kernels.tiles import overflow
@@ -55,6 +60,13 @@ def draw_copies(specs: list[WeightSpec], zero_output: bool, rng: np.random.Gener
     )
 
 
+def _moved(copies: Copies, device: Device) -> Copies:
+    return tuple(
+        tuple(replace(w, matrix=device.put(w.matrix), bias=device.put(w.bias)) for w in weights)
+        for weights in copies
+    )
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class StackNetwork(Network):
     """The sum of its copies: one, or under `zero_output` two that start by cancelling."""
@@ -64,20 +76,31 @@ class StackNetwork(Network):
     width: int
     n_outputs: int
     _copies: Copies = field(repr=False)
+    _device: Device = HOST
 
     def __repr__(self) -> str:
+        device = "" if self._device.is_host else f", device={self._device.name!r}"
         return (
             f"Network({self.architecture!r}, input_shape={self.input_shape}, width={self.width}, "
-            f"n_outputs={self.n_outputs})"
+            f"n_outputs={self.n_outputs}{device})"
         )
 
     def _pack(self, attributes: State) -> State:
-        copies = [[vars(each) for each in weights] for weights in self._copies]
-        return super()._pack(attributes) | {"_copies": copies}
+        copies = [[vars(each) for each in weights] for weights in self._on(HOST)._copies]
+        return super()._pack(attributes) | {"_copies": copies, "_device": self._device.name}
 
     def _unpack(self, state: State) -> None:
         copies = tuple(tuple(Weights(**each) for each in weights) for weights in state["_copies"])
-        super()._unpack(state | {"_copies": copies})
+        device = restored(state.get("_device"))
+        super()._unpack(state | {"_copies": _moved(copies, device), "_device": device})
+
+    def _on(self, device: Device) -> Self:
+        if device == self._device:
+            return self
+        device.require_float64()
+        needed = sum(each.matrix.nbytes for weights in self._copies for each in weights)
+        device.require_memory(needed, f"A network of width {self.width:,}", "Use a smaller width.")
+        return replace(self, _copies=_moved(self._copies, device), _device=device)
 
     @cached_property
     def _layers(self) -> Stack:
@@ -99,7 +122,7 @@ class StackNetwork(Network):
 
     def _forward(self, X: Array) -> tuple[list[Linearized], list[LayerCall]]:
         """Return each copy's pass, and the calls of all the trainable weights."""
-        x = np.asarray(X, np.float64).reshape(len(X), *self._read_as)
+        x = self._device.put(X, np.float64).reshape(len(X), *self._read_as)
         tapes = [RecordingTape(weights) for weights in self._copies]
         passes = [stack.apply(self._layers, x, tape) for tape in tapes]
         return passes, [call for tape in tapes for call in tape.calls]
@@ -109,13 +132,13 @@ class StackNetwork(Network):
 
         def pullback(cotangent: Array) -> Iterator[Array]:
             for each in passes:
-                each.vjp(cotangent)
+                each.vjp(self._device.put(cotangent))
             for call in calls:
                 yield (call.weights.weight_scale * call.cotangent).T @ call.inputs
                 if call.weights.bias_scale:
                     yield call.weights.bias_scale * call.cotangent.sum(axis=0)
 
-        return np.sum([each.value for each in passes], axis=0), pullback
+        return to_numpy(sum(each.value for each in passes)), pullback
 
     def _jvp(self, X: Array, tangents: Sequence[Array]) -> Array:
         (passes, calls), parts = self._forward(X), iter(tangents)
@@ -123,8 +146,10 @@ class StackNetwork(Network):
             matrix = next(parts)
             bias = next(parts) if call.weights.bias_scale else call.weights.bias
             call.tangent = replace(call.weights, matrix=matrix, bias=bias)
-        unmoved = np.broadcast_to(0.0, (len(X), *self._read_as))
-        return np.sum([each.jvp(unmoved) for each in passes], axis=0)
+        unmoved = namespace(zero := self._device.zeros(())).broadcast_to(
+            zero, (len(X), *self._read_as)
+        )
+        return to_numpy(sum(each.jvp(unmoved) for each in passes))
 
     def _with_gradients(
         self, X: Array, job: Callable[[Gradients], Result], every_pair: bool = False
@@ -161,13 +186,13 @@ class StackNetwork(Network):
 
     def _copy(self) -> Self:
         def own(each: Weights) -> Weights:
-            return replace(each, matrix=each.matrix.copy(), bias=each.bias.copy())
+            return replace(each, matrix=1 * each.matrix, bias=1 * each.bias)
 
         copies = (tuple(own(each) if each.trainable else each for each in c) for c in self._copies)
         return replace(self, _copies=tuple(copies))
 
     def _trainer(self, X: Array) -> Trainer[Self]:
-        n, fused = len(X), two_layer.applies(self._layers)
+        n, fused = len(X), self._device.is_host and two_layer.applies(self._layers)
         measured = min(n, MAX_KERNEL_ROWS)
 
         def kernel_bytes(gradients: Gradients) -> int:
@@ -180,7 +205,7 @@ class StackNetwork(Network):
         needed = (2 if fused else 3) * sum(each.nbytes for each in self._parameters())
         needed += self._pass_bytes * (n if fused else 2 * self._batches(X)[0].stop)
         needed += self._with_gradients(X, kernel_bytes)
-        require_memory(
+        self._device.require_memory(
             needed,
             f"Training a network of width {self.width:,} on {n:,} rows",
             "Use fewer rows or a smaller width, or forecast it with analyze().",
@@ -203,12 +228,16 @@ class _StackGradients(Gradients):
             for index, spec in enumerate(specs)
         }
         sizes = {name: use.fan_in * use.fan_out for name, (use,) in uses.items()}
-        super().__init__(network.n_outputs, sizes, uses, network._pass_bytes, np.zeros(0))
+        super().__init__(
+            network.n_outputs, sizes, uses, network._pass_bytes, network._device.zeros((0,))
+        )
 
     def by_name(self, arrays: Sequence[Array]) -> dict[str, Array]:
         parts, trainable = iter(arrays), [spec for spec in self._network._specs if spec.trainable]
         return {
-            name: np.column_stack([next(parts) for _ in range(1 + bool(spec.bias_scale))])
+            name: namespace(arrays[0]).column_stack(
+                [next(parts) for _ in range(1 + bool(spec.bias_scale))]
+            )
             for name, spec in zip(self.uses, cycle(trainable))
         }
 
@@ -217,14 +246,15 @@ class _StackGradients(Gradients):
         return 2 * self.pass_bytes + 8 * self._entries(self.uses, k) + self.kept_bytes(k)
 
     def __call__(self, X: Array, outputs: slice) -> Factors:
-        (passes, calls), n = self._network._forward(X), len(X)
+        (passes, calls), n, device = self._network._forward(X), len(X), self._network._device
         seeds = (np.eye(self.n_outputs) if self.directions is None else self.directions)[outputs]
         gradients = [
-            np.empty((n, len(seeds), use.positions, use.fan_out)) for (use,) in self.uses.values()
+            device.empty((n, len(seeds), use.positions, use.fan_out))
+            for (use,) in self.uses.values()
         ]
         for k, seed in enumerate(seeds):
             for each in passes:
-                each.vjp(np.tile(seed, (n, 1)))
+                each.vjp(device.put(np.tile(seed, (n, 1))))
             for call, target in zip(calls, gradients, strict=True):
                 target[:, k] = call.cotangent.reshape(target[:, k].shape)
         return self._gathered(

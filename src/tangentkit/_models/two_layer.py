@@ -39,7 +39,7 @@ def applies(layers: Stack) -> bool:
 def with_one_output(chain: Chain) -> Chain:
     """Return weights with the same mean kernel: the outputs differ only by a factor per neuron."""
     top = chain[-1]
-    matrix = np.sqrt(np.mean(top.matrix**2, axis=0, keepdims=True))
+    matrix = (top.matrix**2).mean(0)[None] ** 0.5
     return *chain[:-1], replace(top, matrix=matrix, bias=top.bias[:1])
 
 

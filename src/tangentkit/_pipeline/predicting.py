@@ -42,11 +42,12 @@ def predict_file(
     array: str | None,
     coverage: float | None,
     max_bytes: float | None,
+    device: str | None,
 ) -> NewRows:
     """Write the predictions to `out`, and return the rows as they were read."""
     estimator = load(model)
     # The budget of the machine that fitted it may not suit this one.
-    estimator.max_bytes = max_bytes or estimator.max_bytes
+    estimator.max_bytes, estimator.device = max_bytes or estimator.max_bytes, device
     schema = estimator._schema or _schema_of(estimator)
     with task("Reading"):
         rows = read_new_rows(data, schema, options, drop=drop, array=array)

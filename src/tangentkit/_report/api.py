@@ -16,6 +16,7 @@ from tangentkit._base.validation import (
     shown,
 )
 from tangentkit._data.dataset import dataset_in_memory
+from tangentkit._device.choice import DeviceLike, as_device
 from tangentkit._models.architecture import Architecture
 from tangentkit._models.network import Network
 from tangentkit._report.findings import investigate
@@ -40,6 +41,7 @@ def report(
     task: Literal["classification", "regression"] | None = None,
     unit_norm: bool | None = None,
     recipe: Recipe | None = None,
+    device: DeviceLike = None,
 ) -> Path:
     """Write report.html and report.json into the folder `out`, and return the page's path.
 
@@ -64,6 +66,8 @@ def report(
     recipe : Recipe, optional
         Adds its forecast and its real run, with a fifth of the rows held out. It has its own
         learning rate and steps, in PyTorch's units.
+    device : str or torch.device, optional
+        As in `analyze`.
     """
     if not isinstance(model, Architecture | Network):
         raise TypeError(
@@ -82,6 +86,8 @@ def report(
             raise InputError(
                 f"Leave out {listing(given)}: a network and its data are used as given."
             )
+        if device is not None:
+            model = model._on(as_device(device))
         return write_network_report(model, X, y, folder, rate, steps, max_rows, seed, recipe)
     if y is None:
         raise InputError("y is missing. Give one class or number for each row of X.")
@@ -92,6 +98,7 @@ def report(
         max_rows=max_rows,
         seed=seed,
         recipe=recipe,
+        device=as_device(device),
         width=None if width is None else as_count(width, "width"),
         task=None if task is None else as_choice(task, "task", ("classification", "regression")),
         unit_norm=unit_norm is None or as_flag(unit_norm, "unit_norm"),

@@ -72,7 +72,14 @@ def compare_dataset(
         if any(gain(model) != 1 for _, model in named):
             notes.append(FAN_IN_NOTE)
         comparison = rank(
-            told_apart(named), rows.X, rows.truth, gain, task=sample.task, alpha="auto", loss=loss
+            told_apart(named),
+            rows.X,
+            rows.truth,
+            gain,
+            task=sample.task,
+            alpha="auto",
+            loss=loss,
+            device=sampling.device,
         )
     return DatasetComparison(comparison, sample, sampling.seed, warnings)
 

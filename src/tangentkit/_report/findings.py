@@ -15,6 +15,9 @@ from tangentkit._analysis.spectrum import Spectrum
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import require_memory
+from tangentkit._base.namespace import (
+    times,
+)
 from tangentkit._base.progress import task
 from tangentkit._base.validation import as_columns
 from tangentkit._data.dataset import Dataset
@@ -88,7 +91,9 @@ def _predictions(
         for fold in range(folds.max() + 1):
             seen = folds != fold
             coefficients = problem.subset(seen).gram.inverse.solve(both[seen])
-            mean, change = np.hsplit(problem.gram.matrix[np.ix_(~seen, seen)] @ coefficients, 2)
+            mean, change = np.hsplit(
+                times(problem.gram.matrix[np.ix_(~seen, seen)], coefficients), 2
+            )
             yield rows.truth[seen], rows.truth[~seen], mean, untrained[~seen] + change
             advance(1)
 
@@ -188,8 +193,8 @@ def _measure(dataset: Dataset, settings: Settings, warnings: list[str]) -> Findi
         8 * _MATRICES_HELD * len(X) ** 2, f"A report on {len(X):,} rows", "Lower --max-rows."
     )
     width = settings.width or default_width(model, X.shape[1:])
-    network = model.build(X.shape[1:], width, y.shape[1], weights)
-    analysis = analyze(model, X)
+    network = model.build(X.shape[1:], width, y.shape[1], weights, device=settings.device)
+    analysis = analyze(model, X, device=settings.device)
     spectrum = analysis.spectrum(y)
     if not np.isfinite(analysis.max_learning_rate):
         raise InputError("The kernel underflows to zero. Raise --kappa, or scale the data up.")
@@ -231,5 +236,5 @@ def _run_recipe(
         y, n_outputs = rows.truth, max(n_outputs, 2)
     elif recipe.loss == "binary_cross_entropy":
         y = y > 0
-    network = settings.model.build(rows.X.shape[1:], width, n_outputs, rng)
+    network = settings.model.build(rows.X.shape[1:], width, n_outputs, rng, device=settings.device)
     return run_recipe(settings.model, network, rows.X, y, recipe, sample.groups, rng)

@@ -15,6 +15,9 @@ from tangentkit._analysis.laziness.rows import Rows, labelled_rows
 from tangentkit._base.arrays import Array
 from tangentkit._base.duplicates import distinct_rows
 from tangentkit._base.errors import warn
+from tangentkit._base.namespace import (
+    to_numpy,
+)
 from tangentkit._base.samples import row_size
 from tangentkit._models.network import Network
 from tangentkit._report.drawing import BLUE, inline, short_text, svg
@@ -129,7 +132,7 @@ def _held_out_accuracy(
         classes = (targets[:, 0] == targets.max()).astype(np.int64)
     else:
         return None
-    H, one_hot = analysis._problem.gram.matrix, np.eye(classes.max() + 1)[classes]
+    H, one_hot = to_numpy(analysis._problem.gram.matrix), np.eye(classes.max() + 1)[classes]
     folds = np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % _FOLDS
     right = 0
     for held in (folds == fold for fold in np.unique(folds)):

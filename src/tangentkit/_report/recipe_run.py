@@ -91,7 +91,8 @@ def run_recipe(
     is_held = np.isin(groups[rows], distinct[: int(np.ceil(_HELD_OUT_FRACTION * len(distinct)))])
     training, held = rows[~is_held], rows[is_held]
     arguments = y[training], recipe, (X[held], y[held])
-    forecast = analyze(model, X[training]).simulate(*arguments, initial=network)
+    analysis = analyze(model, X[training], device=network._device)
+    forecast = analysis.simulate(*arguments, initial=network)
     return RecipeRun(
         forecast, network.train_with(X[training], *arguments), len(training), len(held)
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from tangentkit._analysis.cost import affordable_rows, is_costly
 from tangentkit._data.dataset import Dataset
+from tangentkit._device.choice import DeviceLike
 from tangentkit._layers.dense import affine_layers
 from tangentkit._models.architecture import Architecture
 from tangentkit._models.presets import TwoLayer
@@ -21,13 +22,14 @@ FAN_IN_NOTE = (
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
-    """Which rows are used, and how. None leaves a choice to the command."""
+    """Which rows are used, how, and where. None leaves a choice to the command."""
 
     max_rows: int | None = None
     task: str | None = None
     classes: tuple[str, ...] = ()
     unit_norm: bool = True
     seed: int = 0
+    device: DeviceLike = None
 
 
 @dataclass(frozen=True, kw_only=True)

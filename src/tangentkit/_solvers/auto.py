@@ -32,7 +32,7 @@ class Auto(Solver):
 
     def _solve(self, regressions: list[Regression], rows: Rows, options: Options) -> Solution:
         n, k = rows.Y.shape
-        if n <= max_square_side(options.dtype.itemsize, options.max_bytes):
+        if n <= max_square_side(options.dtype.itemsize, options.max_bytes, options.device):
             large = n > max(_ROWS_TO_FACTORISE, _ROWS_PER_OUTPUT * k)
             if large and not options.is_costly and all(each.alpha for each in regressions):
                 brief = ConjugateGradients(self.max_iterations or n // _ROWS_PER_ITERATION)

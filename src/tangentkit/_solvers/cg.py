@@ -7,6 +7,7 @@ vectors orthogonal to √weights if there is an intercept.
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
@@ -17,6 +18,11 @@ from scipy.sparse.linalg import LinearOperator
 
 from tangentkit._base.arrays import Array, column_units
 from tangentkit._base.errors import ConvergenceWarning, count, warn
+from tangentkit._base.namespace import (
+    AnyArray,
+    namespace,
+    to_numpy,
+)
 from tangentkit._base.progress import task
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.validation import as_count
@@ -24,7 +30,7 @@ from tangentkit._base.weights import weighted_mean
 from tangentkit._kernels.backend import Backend
 from tangentkit._kernels.fingerprint import fingerprint
 from tangentkit._kernels.kernel import Kernel
-from tangentkit._kernels.operator import OperatorCosts, require_max_bytes
+from tangentkit._kernels.operator import OperatorCosts, operator_times, require_max_bytes
 from tangentkit._kernels.store import TileStore
 from tangentkit._linalg.conjugate_gradients import VECTORS, Solve
 from tangentkit._linalg.ridge import RidgeFit
@@ -88,12 +94,17 @@ class ConjugateGradients(Solver):
         n, fits, residuals, iterations = len(rows), [], [], []
         few = MAX_COSTLY_LOO_ROWS if options.is_costly else MAX_LOO_ROWS
         held_out = None
-        if n > min(few, max(max_square_side(SINGULAR_ENTRY_BYTES, options.max_bytes), 1)):
+        if n > min(
+            few, max(max_square_side(SINGULAR_ENTRY_BYTES, options.max_bytes, options.device), 1)
+        ):
             held_out = drawn(n, min(max(n // 10, 2), n - 1, MAX_HELD_OUT), last=True)
         with task("Fitting", len(regressions)) as advance:
             for regression in regressions:
                 assert regression.alpha is not None
-                budget, X = usable_bytes(options.max_bytes), regression.features(rows.X)
+                budget, X = (
+                    usable_bytes(options.max_bytes, options.device),
+                    regression.features(rows.X),
+                )
                 found = solve_iteratively(
                     *(options.backend, regression.kernel, X, rows.Y, rows.weights),
                     alpha=regression.alpha,
@@ -154,7 +165,7 @@ def solve_iteratively(
     store = backend.tile_store(kernel, X, None, dtype)
     checkpoint = _Checkpoint(store, (Y, weights, float(alpha), centre, held_out))
     saved = checkpoint.load()
-    checkpoint.save(saved)  # A store that cannot be written to should say so before the work.
+    checkpoint.save(lambda: saved)  # A store that cannot be written to says so before the work.
     preconditioner = nystrom(
         *(partial(backend.columns, kernel, X), kernel, X, weights, alpha),
         rank=rank,
@@ -181,7 +192,7 @@ def solve_iteratively(
     residual = float(whole.solve.relative_residuals.max())
     if residual > tol:
         _warn_of_stopping(whole.solve, residual, tol, dtype)
-    coefficients = whole.units * whole.roots * whole.solve.solution
+    coefficients = whole.units * to_numpy(whole.roots * whole.solve.solution)
     return IterativeSolution(
         coefficients,
         whole.mean - row_means @ coefficients,
@@ -211,33 +222,33 @@ class _System:
         if held_out is not None:
             preconditioner = preconditioner.without(held_out)
             roots[held_out], used[held_out] = roots.mean(), 0
-        self.roots = roots[:, None]
-        self.proportions = centre * used / (used.sum() or 1.0)
-        self.mean = weighted_mean(Y, used) if self.proportions.any() else np.zeros(Y.shape[1])
-        targets = self.roots * (Y - self.mean)
+        put, proportions = preconditioner.device.put, centre * used / (used.sum() or 1.0)
+        self.roots, self.proportions = put(roots[:, None]), put(proportions)
+        self.mean = weighted_mean(Y, used) if proportions.any() else np.zeros(Y.shape[1])
+        targets = roots[:, None] * (Y - self.mean)
         self.units = column_units(targets)
-        axis = np.sqrt(self.proportions)
+        axis = self.proportions**0.5
 
-        def precondition(vectors: Array) -> Array:
+        def precondition(vectors: AnyArray) -> AnyArray:
             result = preconditioner(vectors)
-            result -= np.outer(axis, np.einsum("i,ij->j", axis, result))
+            result -= axis[:, None] * namespace(axis).einsum("i,ij->j", axis, result)
             return result
 
         self.solve = Solve(
-            targets / self.units, tol, precondition, max_iterations, held_out, block=block_cg
+            put(targets / self.units), tol, precondition, max_iterations, held_out, block=block_cg
         )
 
-    def receive(self, request: Array, product: Array) -> None:
+    def receive(self, request: AnyArray, product: AnyArray) -> None:
         """Take K S times the solve's request."""
-        centred = product - np.einsum("i,ij->j", self.proportions, product)
+        centred = product - namespace(product).einsum("i,ij->j", self.proportions, product)
         self.solve.receive(self.roots * centred + self._alpha * request)
         if self._held_out is not None and len(self._held_out):
-            spread = np.sqrt(np.square(self.solve.residual[self._held_out]).mean(axis=0))
+            spread = np.sqrt(to_numpy((self.solve.residual[self._held_out] ** 2).mean(0)))
             error = self.solve.relative(spread * np.sqrt(len(request)))
             self.solve.tol = np.maximum(_HELD_OUT_SLACK * np.minimum(error, 1), self._tol)
 
     def errors(self, rows: Array) -> Array:
-        return np.asarray(self.units * self.solve.residual[rows] / self.roots[rows])
+        return self.units * to_numpy(self.solve.residual[rows] / self.roots[rows])
 
 
 class _Checkpoint:
@@ -251,10 +262,10 @@ class _Checkpoint:
     def load(self) -> dict[str, Array]:
         return (self._store and self._store.load_state(self._name)) or {}
 
-    def save(self, state: dict[str, Any], *, final: bool = False) -> None:
+    def save(self, state: Callable[[], dict[str, Any]], *, final: bool = False) -> None:
         start = monotonic()
         if self._store is not None and (final or start >= self._due):
-            self._store.save_state(self._name, state)
+            self._store.save_state(self._name, state())
             self._due = monotonic() + _CHECKPOINT_INTERVAL * (monotonic() - start)
 
 
@@ -262,23 +273,28 @@ def _iterate(operator: LinearOperator, fits: list[_System], checkpoint: _Checkpo
     """Run the fits on shared products. Return K's weighted row means, for the intercept."""
     proportions = fits[0].proportions
     row_means = None if proportions.any() else np.zeros(len(proportions))
+
+    def state() -> dict[str, Any]:
+        return {
+            "solutions": [to_numpy(fit.solve.solution) for fit in fits],
+            "iterations": [fit.solve.iterations for fit in fits],
+        }
+
     with task("Conjugate gradients") as advance:
         while running := [fit for fit in fits if not fit.solve.done]:
             requests = [fit.solve.request() for fit in running]
             blocks = [fit.roots * request for fit, request in zip(running, requests, strict=True)]
-            vectors = np.hstack(blocks + [proportions[:, None]] * (row_means is None))
+            vectors = namespace(proportions).hstack(
+                blocks + [proportions[:, None]] * (row_means is None)
+            )
             del blocks
-            product, start = operator @ vectors, 0
+            product, start = operator_times(operator, vectors), 0
             if row_means is None:
-                row_means = product[:, -1].copy()
+                row_means = to_numpy(product[:, -1]).copy()
             for fit, request in zip(running, requests, strict=True):
                 fit.receive(request, product[:, start : start + request.shape[1]])
                 start += request.shape[1]
             del vectors, product
-            state = {
-                "solutions": [fit.solve.solution for fit in fits],
-                "iterations": [fit.solve.iterations for fit in fits],
-            }
             checkpoint.save(state, final=all(fit.solve.done for fit in fits))
             advance(1)
     return np.zeros(len(proportions)) if row_means is None else row_means

@@ -43,7 +43,7 @@ class Exact(Solver):
         require_folder_name(self.store)
 
     def _prepare(self, regressions: list[Regression], rows: Rows, options: Options) -> Rows:
-        require_matrix(len(rows), options.dtype.itemsize, options.max_bytes)
+        require_matrix(len(rows), options.dtype.itemsize, options.max_bytes, options.device)
         return with_costly_matrix(regressions, rows, options)
 
     def _solve(self, regressions: list[Regression], rows: Rows, options: Options) -> Solution:
@@ -62,7 +62,7 @@ def solve_exactly(
     assert regression.alpha is not None
 
     def system(dtype: np.dtype[Any], entry_bytes: int) -> RidgeSystem:
-        require_matrix(len(rows), entry_bytes, options.max_bytes)
+        require_matrix(len(rows), entry_bytes, options.max_bytes, options.device)
         matrix = regression.matrix(rows, backend, dtype)
         return RidgeSystem(matrix, rows.Y, rows.weights, options.centre)
 
@@ -75,7 +75,7 @@ def solve_exactly(
 def with_costly_matrix(regressions: list[Regression], rows: Rows, options: Options) -> Rows:
     """Form a costly kernel once, if its matrix fits beside the largest solve."""
     if not options.is_costly or len(rows) > max_square_side(
-        8 + SINGULAR_ENTRY_BYTES, options.max_bytes
+        8 + SINGULAR_ENTRY_BYTES, options.max_bytes, options.device
     ):
         return rows
     (regression,) = regressions

@@ -8,15 +8,23 @@ leave-one-out prediction, for every ridge.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import blas, eigh, lapack
+from scipy.linalg import blas
 
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.blas import safe_threads
+from tangentkit._base.namespace import (
+    AnyArray,
+    like,
+    namespace,
+    times,
+    to_numpy,
+)
 from tangentkit._base.progress import estimated_task
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.validation import as_count
 from tangentkit._base.weights import weighted_mean
 from tangentkit._kernels.kernel import Kernel
+from tangentkit._linalg import factorisations
 from tangentkit._linalg.ridge import RidgeFit
 from tangentkit._linalg.rounding import DOUBLE, diagonal_scaling
 from tangentkit._solvers.budget import require_budget, usable_bytes
@@ -65,8 +73,8 @@ class Nystrom(Solver):
         block_row_bytes = 32 * m + 6 * row_bytes
         needed = fixed_bytes + MIN_BLOCK_ROWS * block_row_bytes
         fewer = "use fewer centres, as in tk.Nystrom(centres=500)"
-        require_budget(needed, f"A fit on {m:,} centres", options.max_bytes, fewer)
-        room = (usable_bytes(options.max_bytes) - fixed_bytes) // block_row_bytes
+        require_budget(needed, f"A fit on {m:,} centres", options.max_bytes, options.device, fewer)
+        room = (usable_bytes(options.max_bytes, options.device) - fixed_bytes) // block_row_bytes
         return int(np.clip(room, MIN_BLOCK_ROWS, MAX_BLOCK_ROWS))
 
     def _solve(
@@ -106,7 +114,7 @@ class Nystrom(Solver):
 class NystromPath:
     """The solutions for every ridge. `axes` maps K(x, centres) − `means` to uncorrelated scores."""
 
-    axes: Array
+    axes: AnyArray
     means: Array
     variances: Array
     covariances: Array
@@ -115,12 +123,12 @@ class NystromPath:
 
     def solve(self, alpha: float) -> tuple[Array, Array]:
         """Return the coefficients of K(x, centres), and the intercept."""
-        coefficients = self.axes @ (self.covariances / (self.variances + alpha)[:, None])
+        coefficients = times(self.axes, self.covariances / (self.variances + alpha)[:, None])
         return coefficients, self.mean_target - self.means @ coefficients
 
-    def loo(self, block: Array, Y: Array, weights: Array, alphas: Array) -> Array:
+    def loo(self, block: AnyArray, Y: Array, weights: Array, alphas: Array) -> Array:
         """Return (alphas, n, k) predictions of training rows, each without its own weight."""
-        scores = (block - self.means) @ self.axes
+        scores = to_numpy((block - like(self.means, block)) @ self.axes)
         inverses = 1 / (self.variances[:, None] + alphas)
         fitted = np.stack([scores @ (each[:, None] * self.covariances) for each in inverses.T])
         leverages = weights * ((np.square(scores) @ inverses).T + self.intercept_leverage)
@@ -141,77 +149,84 @@ class NystromRidge:
     def __init__(
         self, kernel: Kernel, centres: AnySamples, k: int, mean_target: Array | None
     ) -> None:
-        matrix = kernel(centres)
+        matrix, self._device = kernel._matrix(centres), kernel._device
         self._centre = mean_target is not None
         self._mean_target = np.zeros(k) if mean_target is None else mean_target
         # Nearly the columns' means, so that centring them later cancels few digits.
-        shift = self._centre * matrix.mean(axis=0)
+        shift = self._centre * matrix.mean(0)
         # Squares of the kernel's entries must stay in range too, until they are whitened.
-        extreme = not 1e-50 < np.diagonal(matrix).max() < 1e50
+        extreme = not 1e-50 < factorisations.diagonal(matrix).max() < 1e50
         self.used, self._whitener, least_pivot = _inverse_factor(matrix)
         self._whiten_blocks = extreme or least_pivot < _WELL_APART
         self._kernel, self._centres, self._shift = kernel, centres[self.used], shift[self.used]
         rank = len(self.used)
-        self._products = np.zeros((rank, rank), order="F")
-        self._with_targets, self._sums, self._total = np.zeros((rank, k)), np.zeros(rank), 0.0
+        zeros = self._device.zeros
+        self._products, self._with_targets = zeros((rank, rank)).T, zeros((rank, k))
+        self._sums, self._total = zeros((rank,)), 0.0
 
-    def block(self, X: AnySamples) -> Array:
-        return self._kernel(X, self._centres)
+    def block(self, X: AnySamples) -> AnyArray:
+        return self._kernel._matrix(X, self._centres)
 
     def add(self, X: AnySamples, Y: Array, weights: Array) -> None:
-        block, roots = self.block(X), np.sqrt(weights)
+        block, roots, put = self.block(X), np.sqrt(weights)[:, None], self._device.put
         if self._centre:
             block -= self._shift
-            self._sums += weights @ block
+            self._sums += put(weights) @ block
         if (weights != 1).any():
-            block *= roots[:, None]
+            block *= put(roots)
         self._total += weights.sum()
         features = self._whitened(block.T) if self._whiten_blocks else block.T
-        self._with_targets += features @ (roots[:, None] * (Y - self._mean_target))
-        with safe_threads(len(features)):
-            self._products = blas.dsyrk(
-                1.0, features, 1.0, self._products, lower=True, overwrite_c=True
-            )
+        self._with_targets += features @ put(roots * (Y - self._mean_target))
+        self._add_products(features)
 
     def path(self) -> NystromPath:
-        products, with_targets = self._products, self._with_targets
+        with_targets, xp = self._with_targets, namespace(self._products)
         if not self._whiten_blocks:
-            products += np.tril(products, -1).T
-            products = self._whitened(products)
-            products = blas.dtrmm(
-                1.0, self._whitener, products, side=1, lower=True, trans_a=True, overwrite_b=True
-            )
+            lower = xp.tril(self._products, k=-1)
+            self._products -= xp.triu(self._products, k=1)
+            self._products += lower.T
+            del lower
+            self._products = self._whitened(self._whitened(self._products).T)
             with_targets = self._whitener @ with_targets
         offsets = self._sums / self._total
-        products = blas.dsyr(
-            -self._total, self._whitener @ offsets, lower=True, a=products, overwrite_a=True
-        )
-        variances, vectors = eigh(products, overwrite_a=True, driver="evd")
+        self._add_products((self._whitener @ offsets)[:, None], -float(self._total))
+        variances, vectors = factorisations.eigen(self._products.T, overwrite_a=True, driver="evd")
         first = np.searchsorted(variances, 16 * DOUBLE * max(variances[-1], 0), side="right")
         vectors = vectors[:, first:]
         return NystromPath(
             self._whitener.T @ vectors,
-            self._shift + offsets,
+            to_numpy(self._shift + offsets),
             variances[first:],
-            vectors.T @ with_targets,
+            to_numpy(vectors.T @ with_targets),
             self._mean_target,
             self._centre / self._total,
         )
 
-    def _whitened(self, columns: Array) -> Array:
-        return np.asarray(blas.dtrmm(1.0, self._whitener, columns, lower=True, overwrite_b=True))
+    def _add_products(self, features: AnyArray, scale: float = 1.0) -> None:
+        """Only the lower triangle of the sum counts."""
+        if not self._device.is_host:
+            self._products.addmm_(features, features.T, alpha=scale)
+            return
+        with safe_threads(len(features)):
+            self._products = blas.dsyrk(
+                scale, features, 1.0, self._products, lower=True, overwrite_c=True
+            )
+
+    def _whitened(self, columns: AnyArray) -> AnyArray:
+        if not self._device.is_host:
+            return self._whitener @ columns
+        return blas.dtrmm(1.0, self._whitener, columns, lower=True, overwrite_b=True)
 
 
-def _inverse_factor(matrix: Array) -> tuple[Array, Array, float]:
+def _inverse_factor(matrix: AnyArray) -> tuple[Array, AnyArray, float]:
     """Return the centres that pivoted Cholesky keeps, L⁻¹ on them, and the least relative pivot."""
-    scales = diagonal_scaling(matrix)[1]
+    scales = like(diagonal_scaling(matrix)[1], matrix)
     matrix *= scales
     matrix *= scales[:, None]
-    with safe_threads(len(matrix)):
-        factor, order, rank, _ = lapack.dpstrf(matrix.T, _REDUNDANT, lower=True, overwrite_a=True)
-    if rank == 0:  # The kernel is zero at every centre, and so is the one feature.
-        return np.zeros(1, np.intp), np.zeros((1, 1)), 1.0
-    used, least_pivot = order[:rank] - 1, float(factor[rank - 1, rank - 1]) ** 2
-    inverse = lapack.dtrtri(np.triu(factor[:rank, :rank].T).T, lower=True, overwrite_c=True)[0]
+    factor, order = factorisations.pivoted_cholesky(matrix, _REDUNDANT)
+    if (rank := factor.shape[1]) == 0:  # The kernel is zero at every centre, as is the one feature.
+        return np.zeros(1, np.intp), like([[0.0]], matrix), 1.0
+    used, least_pivot = order[:rank], float(factor[rank - 1, rank - 1]) ** 2
+    inverse = factorisations.invert_triangular(namespace(matrix).triu(factor[:rank].T).T)
     inverse *= scales[used]
     return used, inverse, least_pivot

@@ -5,6 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from tangentkit._base.arrays import Array
+from tangentkit._linalg.factorisations import (
+    diagonal,
+)
 from tangentkit._linalg.ridge import RidgeSystem
 from tangentkit._solvers.exact import solve_exactly
 from tangentkit._solvers.rows import Rows
@@ -21,7 +24,7 @@ def best_ridge(regression: Regression, rows: Rows, options: Options) -> tuple[fl
         loo = solve_exactly(regression, rows, precise, options.trial_backend).loo
         return regression.alpha, scaled_errors(loo[None], rows.Y, rows.weights, options)[0]
     matrix = regression.matrix(rows, options.trial_backend, np.float64)
-    alphas = ridges(rows.weights * np.diagonal(matrix))
+    alphas = ridges(rows.weights * diagonal(matrix))
     path = RidgeSystem(matrix, rows.Y, rows.weights, options.centre).loo_path(alphas)
     best, errors = least_error(path, rows.Y, rows.weights, options)
     return float(alphas[best]), errors

@@ -13,9 +13,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tangentkit._base.arrays import Array
+from tangentkit._base.namespace import (
+    AnyArray,
+)
 from tangentkit._base.pickling import Picklable
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.validation import shown
+from tangentkit._device.host import HOST, Device
 from tangentkit._kernels.backend import Backend
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._linalg.ridge import RidgeFit
@@ -36,6 +40,7 @@ class Options:
     tol: float | None = None
     seed: int = 0
     is_costly: bool = False
+    device: Device = HOST  # That of the kernels.
     backend: Backend = field(default_factory=Backend)
 
     @property
@@ -56,10 +61,10 @@ class Regression:
     alpha: float | None
     features: Callable[[AnySamples], AnySamples] = lambda X: X
 
-    def matrix(self, rows: Rows, backend: Backend, dtype: DTypeLike) -> Array:
-        """Return a kernel matrix that may be overwritten."""
+    def matrix(self, rows: Rows, backend: Backend, dtype: DTypeLike) -> AnyArray:
+        """Return a kernel matrix that may be overwritten, on the kernel's device."""
         if rows.matrix is not None:
-            return rows.matrix.astype(dtype)
+            return self.kernel._device.put(rows.matrix, dtype, copy=True)
         return backend.matrix(self.kernel, self.features(rows.X), dtype)
 
 

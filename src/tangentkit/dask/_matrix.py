@@ -55,9 +55,10 @@ class SpreadMatrix(TiledOperator):
         dtype: np.dtype[Any],
         max_bytes: float | None,
         store: TileStore | None,
+        device: str | None,
     ) -> None:
         self._cluster, self._kernel, self._store = cluster, kernel, store
-        self._max_bytes, self._closed = max_bytes, False
+        self._max_bytes, self._closed, self._device = max_bytes, False, device
         self._holders: dict[str, _Holder] = {}
         self._losses = 0
         self._update_workers()
@@ -179,7 +180,7 @@ class SpreadMatrix(TiledOperator):
             for worker in sorted(self._holders.keys() - workers):
                 self._unassigned += self._release(worker)
             found: dict[str, Capacity] = self._cluster.run(
-                dict.fromkeys(workers, (_worker.capacity,))
+                dict.fromkeys(workers, (_worker.capacity, Parcel(self._device)))
             )
             neighbours = Counter(each.host for each in found.values())
             for worker, each in found.items():
@@ -218,7 +219,9 @@ class SpreadMatrix(TiledOperator):
             self._room(worker, 1)
             if self._store is not None:
                 self._store.refresh()
-            shard = Shard(self._kernel, self.dtype, list(panels), rows, places, self._store)
+            shard = Shard(
+                self._kernel, self.dtype, list(panels), rows, places, self._store, self._device
+            )
             holder.shards.append((self._cluster.send(worker, shard), panels))
         except BaseException:  # After Ctrl-C the operator may be used again.
             holder.blocks, holder.row_bytes = before

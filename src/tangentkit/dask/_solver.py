@@ -14,8 +14,12 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.memory import require_memory
+from tangentkit._base.namespace import (
+    AnyArray,
+)
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.validation import as_choice, as_count, as_float_dtype, as_positive, shown
+from tangentkit._device.host import HOST, Device
 from tangentkit._estimators.solvers import as_solver, reduce_optional
 from tangentkit._kernels.backend import Backend
 from tangentkit._kernels.kernel import Kernel
@@ -48,6 +52,9 @@ class Distributed(Solver):
         Each worker's budget. By default, half of what is free within its memory limit.
     patience : float
         How many seconds to wait whenever the cluster has no worker.
+    device : str, optional
+        Where each worker forms and keeps its tiles, such as "cuda", if this process lacks that
+        device. By default it is the kernel's or the estimator's.
     """
 
     client: Client | str
@@ -57,6 +64,7 @@ class Distributed(Solver):
     max_iterations: int | None = None
     max_bytes: float | None = None
     patience: float = 15.0
+    device: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.client, Client | str) or getattr(
@@ -74,6 +82,8 @@ class Distributed(Solver):
             as_count(self.max_iterations, "max_iterations")
         if self.max_bytes is not None:
             as_positive(self.max_bytes, "max_bytes")
+        if not isinstance(self.device, str | None):
+            raise TypeError(f'device must be a name such as "cuda", but is {shown(self.device)}.')
         # A closed client forgets its scheduler.
         scheduler = getattr(self.client, "scheduler", None)
         address = self.client if isinstance(self.client, str) else getattr(scheduler, "address", "")
@@ -124,7 +134,7 @@ class Distributed(Solver):
                 yield solver
 
     def _backend(self) -> ClusterBackend:
-        return ClusterBackend(self.client, self.patience, self.max_bytes, self.store)
+        return ClusterBackend(self.client, self.patience, self.max_bytes, self.store, self.device)
 
     def _prepare(self, regressions: list[Regression], rows: Rows, options: Options) -> Rows:
         return self._local()._prepare(regressions, rows, options)
@@ -148,8 +158,10 @@ class ClusterBackend(Backend):
         patience: float,
         worker_bytes: float | None,
         store: Folder | None,
+        device: str | None,
     ) -> None:
         super().__init__(store)
+        self._device = device
         self._client, self._patience, self._worker_bytes = client, patience, worker_bytes
 
     def assemble(
@@ -160,7 +172,8 @@ class ClusterBackend(Backend):
         dtype: np.dtype[Any],
         store: TileStore | None,
         max_bytes: float | None = None,
-    ) -> Array:
+        target: Device = HOST,
+    ) -> AnyArray:
         n, m = len(X), len(X if Z is None else Z)
         require_memory(
             n * m * dtype.itemsize,
@@ -168,7 +181,7 @@ class ClusterBackend(Backend):
             "Use Distributed.operator, which leaves it on the workers.",
         )
         with ExitStack() as stack, self.spread(stack, kernel, X, Z, dtype, store) as matrix:
-            return matrix._assemble()
+            return target.put(matrix._assemble())
 
     @contextmanager
     def operator(
@@ -189,7 +202,10 @@ class ClusterBackend(Backend):
     ) -> SpreadMatrix:
         """The connection lasts as long as `stack`."""
         cluster = Cluster(stack.enter_context(connected(self._client)), self._patience)
-        return SpreadMatrix(cluster, kernel, X, Z, dtype, self._worker_bytes, store)
+        # A worker has its own numbering of its devices, so it gets only their kind.
+        device = self._device or (kernel._device.name or "").partition(":")[0] or None
+        plain = kernel if kernel._device.is_host else kernel._on(HOST)
+        return SpreadMatrix(cluster, plain, X, Z, dtype, self._worker_bytes, store, device)
 
 
 def _read(

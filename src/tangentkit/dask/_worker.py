@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextvars import copy_context
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -15,11 +17,17 @@ from distributed import get_worker
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.errors import collected_warnings
 from tangentkit._base.memory import free_bytes
+from tangentkit._base.namespace import (
+    AnyArray,
+    to_numpy,
+)
+from tangentkit._base.pickling import without
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.threads import thread_pool
 from tangentkit._base.version import __version__
-from tangentkit._kernels.fused.products import multiply_both_sides
+from tangentkit._device.choice import as_device
 from tangentkit._kernels.kernel import Kernel
+from tangentkit._kernels.operator import both_sides
 from tangentkit._kernels.store import TileStore
 from tangentkit._kernels.tiles import RowOverflowError
 
@@ -58,7 +66,10 @@ def answer(function: Callable[..., Any], *parcels: Parcel) -> Reply:
 
 @dataclass(frozen=True)
 class Capacity:
-    """`free_bytes` is what the worker's own limit leaves, if it has one."""
+    """`free_bytes` is what the worker's own limit leaves, if it has one.
+
+    Workers with the same `host` share its free bytes. On a GPU, both are that GPU's.
+    """
 
     version: str
     host: str
@@ -67,8 +78,11 @@ class Capacity:
     host_free_bytes: int
 
 
-def capacity() -> Capacity:
-    worker = get_worker()
+def capacity(device_name: str | None) -> Capacity:
+    worker, device = get_worker(), as_device(device_name)
+    if not device.is_cpu:
+        gpu = f"{worker.ip} {os.environ.get('CUDA_VISIBLE_DEVICES')} {device.name}"
+        return Capacity(__version__, gpu, 1, None, device.free_bytes())
     limit = worker.memory_manager.memory_limit
     free = max(limit - psutil.Process().memory_info().rss, 0) if limit else None
     return Capacity(__version__, worker.ip, worker.state.nthreads, free, free_bytes())
@@ -84,35 +98,42 @@ class Shard:
     rows: dict[int, AnySamples]
     places: dict[int, slice]
     store: TileStore | None
+    device: str | None = None
 
     def __post_init__(self) -> None:
-        self.kept: dict[Panel, Array] = {}
+        self.kept: dict[Panel, AnyArray] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         # Should Dask spill or move a shard, its kept panels stay behind.
-        return {**vars(self), "kept": {}}
+        return without(vars(self), "placed") | {"kept": {}}
+
+    @cached_property
+    def placed(self) -> Kernel:
+        """The kernel on this worker's device."""
+        return self.kernel if self.device is None else self.kernel._on(as_device(self.device))
 
     def size(self, panel: Panel) -> int:
         return len(self.rows[panel[0]]) * len(self.rows[panel[1]]) * self.dtype.itemsize
 
-    def entries(self, panel: Panel) -> Array:
+    def entries(self, panel: Panel) -> AnyArray:
         down, across = panel
         place = self.places[down], self.places[across]
         if self.store is not None and (stored := self.store.load(*place)) is not None:
-            return np.triu(stored) + np.triu(stored, 1).T if down == across else stored
+            whole = np.triu(stored) + np.triu(stored, 1).T if down == across else stored
+            return self.placed._device.put(whole)
         try:
             other = None if down == across else self.rows[across]
-            entries = self.kernel(self.rows[down], other, self.dtype)
+            entries = self.placed._matrix(self.rows[down], other, self.dtype)
         except RowOverflowError as error:  # Its row number counts from the start of the block.
             raise error.at(None) from None
         if self.store is not None:
-            self.store.save(*place, entries)
+            self.store.save(*place, to_numpy(entries))
         return entries
 
 
 def fill(order: tuple[int, list[Panel]], shard: Shard) -> list[Array]:
     threads, panels = order
-    return list(_each(shard.entries, panels, threads))
+    return list(map(to_numpy, _each(shard.entries, panels, threads)))
 
 
 def multiply(order: tuple[int, float, Blocks], *shards: Shard) -> Blocks:
@@ -132,23 +153,25 @@ def multiply(order: tuple[int, float, Blocks], *shards: Shard) -> Blocks:
             entries = shard.entries(panel)
             if keep:
                 shard.kept[panel] = entries
-        return _both_ways(entries, panel, vectors)
+        with (device := shard.placed._device).running():
+            given = {block: device.put(vectors[block]) for block in panel if block in vectors}
+            return _both_ways(entries, panel, given)
 
     sums: Blocks = {}
     for parts in _each(product, jobs, threads):
         for block, part in parts.items():
-            sums[block] = np.add(sums.get(block, 0), part, dtype=np.float64)
+            sums[block] = np.add(sums.get(block, 0), to_numpy(part), dtype=np.float64)
     return sums
 
 
-def _both_ways(entries: Array, panel: Panel, vectors: Blocks) -> Blocks:
+def _both_ways(entries: AnyArray, panel: Panel, vectors: Blocks) -> Blocks:
     down, across = panel
     forward, backward = vectors.get(across), None if down == across else vectors.get(down)
     if backward is None:
         return {down: entries @ vectors[across]}
     if forward is None:
         return {across: entries.T @ backward}
-    below, beside = multiply_both_sides(entries, backward.T, forward.T)
+    below, beside = both_sides(entries, backward.T, forward.T)
     return {across: below.T, down: beside.T}
 
 

@@ -10,6 +10,7 @@ from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._base.pickling import Picklable, State
 from tangentkit._base.validation import shown
+from tangentkit._device.host import HOST
 from tangentkit._layers import combinators, dense, stack
 from tangentkit._layers.inputs import input_spec
 from tangentkit._layers.layer import Layer, Spec
@@ -37,7 +38,7 @@ def export(network: Network) -> nn.Module:
         if isinstance(network, Network):
             fix = "A wrapped module is already in PyTorch: use its to_module()."
         raise TypeError(f"network must be a built-in network, but is {shown(network)}. {fix}")
-    return ExportedNetwork(network)
+    return ExportedNetwork(network._on(HOST)).to(network._device.name or "cpu")
 
 
 class ExportedNetwork(Picklable, nn.Module):

@@ -109,7 +109,7 @@ class Monitor(Picklable):
             raise TypeError(f"loss_fn must be a function such as MSELoss(), but is {loss_fn!r}.")
         wrapped = wrap(module, output, max_bytes=max_bytes)
         self._module, self._trainable = module, set(wrapped._trainable())
-        self._device, self._dtype = wrapped._device, wrapped._dtype
+        self._device, self._dtype = wrapped._torch_device, wrapped._dtype
         self._batch_norms = [
             name
             for name, layer in batch_norms(module).items()
@@ -138,7 +138,7 @@ class Monitor(Picklable):
     def _unpack(self, state: State) -> None:
         # The user's module may hold this monitor, and then it is still empty.
         super()._unpack(without(state, "_first"))
-        self._device, self._dtype = self._checked._device, self._checked._dtype
+        self._device, self._dtype = self._checked._torch_device, self._checked._dtype
         self._rows = rows = Rows(**state["_rows"])
         with differentiating(self._device):
             self._checked._samples(rows.X, "X")  # The snapshots inherit this check.

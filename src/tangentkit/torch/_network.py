@@ -16,10 +16,14 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.errors import InputError, listing
-from tangentkit._base.memory import free_bytes
+from tangentkit._base.namespace import (
+    to_numpy,
+)
 from tangentkit._base.pickling import State, without
 from tangentkit._base.samples import AnySamples, Samples, arrays_of, concatenate, map_arrays
 from tangentkit._base.validation import as_choice, as_count, as_positive, shown
+from tangentkit._device.host import HOST, Device
+from tangentkit._device.pytorch import TorchDevice
 from tangentkit._device.settings import full_precision, without_cudnn
 from tangentkit._kernels.empirical.adapters import sketch_error
 from tangentkit._kernels.empirical.gradients import Gradients, Pullback, Result
@@ -134,7 +138,9 @@ class TorchNetwork(Network):
         self._taps: dict[tuple[Any, ...], list[Tap]] = {}
         self._output_shape: tuple[int, ...] = ()
         parameters = list(self._trainable().values())
-        self._device, self._dtype = parameters[0].device, parameters[0].dtype
+        self._torch_device, self._dtype = parameters[0].device, parameters[0].dtype
+        own = TorchDevice(str(self._torch_device))
+        self._device = own if own.has_float64 and not own.is_cpu else HOST
         self._epsilon = max(torch.finfo(p.dtype).eps for p in parameters)
         self.width = max(len(p) if p.ndim else 1 for p in parameters)
 
@@ -144,7 +150,7 @@ class TorchNetwork(Network):
         sketch = sketch if self._projection else ""
         return (
             f"Network({type(self._module).__name__}, trainable_parameters={size:,}, "
-            f"dtype={self._dtype}, device={self._device}{sketch})"
+            f"dtype={self._dtype}, device={self._torch_device}{sketch})"
         )
 
     @property
@@ -154,7 +160,8 @@ class TorchNetwork(Network):
 
     def _pack(self, attributes: State) -> State:
         """What was found out about the module is found again, wherever it is loaded."""
-        return without(attributes, "_callings", "_taps", "_eager", "_device", "_dtype", "_epsilon")
+        found = "_callings", "_taps", "_eager", "_device", "_torch_device", "_dtype", "_epsilon"
+        return without(attributes, *found)
 
     def _unpack(self, state: State) -> None:
         TorchNetwork.__init__(self, state["_module"], state["_max_bytes"])
@@ -176,7 +183,7 @@ class TorchNetwork(Network):
         """
         kernel, layer_of = self.ntk(), {name: _layer_of(name) for name in self._trainable()}
         parts = kernel._sums(*kernel._pair(X, Z), 1, layer_of)
-        return {layer: part[:, 0, :, 0] for layer, part in parts.items()}
+        return {layer: to_numpy(part)[:, 0, :, 0] for layer, part in parts.items()}
 
     def to_module(self) -> nn.Module:
         """Return a new module with this network's weights."""
@@ -191,6 +198,13 @@ class TorchNetwork(Network):
         network = copy.copy(self)
         network._module, network._callings = module, dict(self._callings)
         network._taps = {}
+        return network
+
+    def _on(self, device: Device) -> Self:
+        network, name = copy.copy(self), device.name or "cpu"
+        if name != str(self._torch_device):
+            TorchNetwork.__init__(network, copy_of(self._module).to(name), self._max_bytes)
+        network._device = device
         return network
 
     def _trainable(self) -> dict[str, nn.Parameter]:
@@ -209,8 +223,8 @@ class TorchNetwork(Network):
         recurrent = any(isinstance(layer, nn.RNNBase) for layer in self._module.modules())
         with (
             _LOCK,
-            differentiating(self._device),
-            full_precision(self._device),
+            differentiating(self._torch_device),
+            full_precision(self._torch_device),
             without_cudnn() if recurrent else nullcontext(),
             # Copies share their code with the user's module, and so its limit on recompiling.
             torch.compiler.set_stance("force_eager" if self._eager else "default"),
@@ -220,9 +234,7 @@ class TorchNetwork(Network):
     def _budget(self) -> float:
         if self._max_bytes is not None:
             return self._max_bytes
-        if self._device.type == "cuda":
-            return torch.cuda.mem_get_info(self._device)[0] / 2
-        return free_bytes() / 2
+        return TorchDevice(str(self._torch_device)).free_bytes() / 2
 
     def _samples(self, X: Any, name: str, *, allow_empty: bool = False) -> AnySamples:
         parts = read_samples(X, name, with_labels=self._output is not None)
@@ -299,7 +311,7 @@ class TorchNetwork(Network):
             return self._callings[key]
         rows = samples if len(samples) else map_arrays(_blank_row, samples)
         first = positional_key(self._module, samples)
-        calling = Calling(self._device, self._dtype, positional=first, output=self._output)
+        calling = Calling(self._torch_device, self._dtype, positional=first, output=self._output)
         try:
             with self._running(), kept_attributes(self._module), checking_operators(self._eager):
                 calling = examine(self._module, rows, name, calling, bool(self._batch_norms))

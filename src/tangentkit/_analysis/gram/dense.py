@@ -8,6 +8,11 @@ import numpy as np
 
 from tangentkit._analysis.gram.interface import Conflicts, Gram, Inverse, MatrixFunction
 from tangentkit._base.arrays import Array
+from tangentkit._base.namespace import (
+    AnyArray,
+    times,
+    to_numpy,
+)
 from tangentkit._base.progress import task
 from tangentkit._base.samples import AnySamples
 from tangentkit._kernels.kernel import Kernel
@@ -24,7 +29,7 @@ class DenseGram(PSDMatrix, Gram):
 
     def __init__(
         self,
-        matrix: Array,
+        matrix: AnyArray,
         epsilon: float,
         kernel: Kernel,
         nngp: Kernel | None,
@@ -49,10 +54,10 @@ class DenseGram(PSDMatrix, Gram):
         return part
 
     @cached_property
-    def covariance(self) -> Array:
-        """K."""
+    def covariance(self) -> AnyArray:
+        """K, beside H."""
         assert self.nngp
-        return self.nngp(self.X)
+        return self.nngp._matrix(self.X)
 
     @cached_property
     def inverse_trace(self) -> float:
@@ -62,10 +67,6 @@ class DenseGram(PSDMatrix, Gram):
     @cached_property
     def _trace_measure(self) -> Measure:
         return self.exact_trace_measure(self.covariance)
-
-    @property
-    def diagonal(self) -> Array:
-        return np.diagonal(self.matrix)
 
     def largest_eigenvalue(self) -> Estimate:
         return Estimate(self.lambda_max)
@@ -95,7 +96,7 @@ class DenseGram(PSDMatrix, Gram):
         return _Spectral(np.where(values == 0, 0.0, f(values)), vectors, self.test_batch)
 
     def covariance_times(self, columns: Array) -> Array:
-        return np.asarray(self.covariance @ columns)
+        return times(self.covariance, columns)
 
     def cross(self, kernel: Kernel, X_test: AnySamples) -> Array:
         return kernel(X_test, self.X)
@@ -109,14 +110,13 @@ class StackedGram(DenseGram):
         super().__init__(matrix, network._epsilon, network.ntk(), None, X, max_bytes)
 
     def cross_operator(self, X_test: AnySamples) -> Array:
-        return stacked_kernel(self._network, X_test, self.X)
+        return to_numpy(stacked_kernel(self._network, X_test, self.X))
 
 
-def stacked_kernel(network: Network, X: AnySamples, Z: AnySamples) -> Array:
-    """Return the (mk, nk) kernel between the k outputs on m rows and on n rows."""
-    tensor = network.ntk_tensor(X, None if X is Z else Z)
-    matrix = np.ascontiguousarray(tensor.swapaxes(1, 2), np.float64)
-    return matrix.reshape(-1, len(Z) * tensor.shape[-1])
+def stacked_kernel(network: Network, X: AnySamples, Z: AnySamples) -> AnyArray:
+    """Return the (mk, nk) kernel between the k outputs on m rows and on n rows, on the device."""
+    pair = network.ntk()._pair(X, Z)  # A wrapped module learns its outputs from them.
+    return network.ntk()._full(*pair, network.n_outputs).reshape(-1, len(Z) * network.n_outputs)
 
 
 @dataclass
@@ -137,8 +137,8 @@ class _Cholesky(Inverse):
 @dataclass
 class _Spectral(MatrixFunction):
     values: Array
-    vectors: Array
+    vectors: AnyArray
     batch: int
 
     def __call__(self, columns: Array) -> Array:
-        return np.asarray(self.vectors @ (self.values[:, None] * (self.vectors.T @ columns)))
+        return times(self.vectors, self.values[:, None] * times(self.vectors.T, columns))

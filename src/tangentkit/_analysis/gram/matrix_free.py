@@ -15,6 +15,9 @@ from tangentkit._analysis.gram.workspace import Workspace
 from tangentkit._base.arrays import Array, column_norms, column_units, spans
 from tangentkit._base.duplicates import average_copies, row_hashes
 from tangentkit._base.errors import ConvergenceWarning, warn
+from tangentkit._base.namespace import (
+    to_numpy,
+)
 from tangentkit._base.progress import task
 from tangentkit._base.samples import AnySamples, row_size
 from tangentkit._kernels.kernel import Kernel
@@ -114,7 +117,7 @@ class MatrixFreeGram(Gram):
         return np.asarray(self._space.covariance() @ columns)
 
     def cross(self, kernel: Kernel, X_test: AnySamples) -> Array:
-        return self._space.columns(kernel, X_test).T
+        return to_numpy(self._space.columns(kernel, X_test)).T
 
     def cross_operator(self, X_test: AnySamples) -> LinearOperator:
         return self._space.side_operator(self.kernel, X_test)
@@ -157,17 +160,18 @@ class IterativeInverse(Inverse):
         self.batch = max(min(room // 2 // _SOLVER_VECTORS, n_columns, space.n), 1)
         max_bytes = 8 * space.n * (room - self.batch * _SOLVER_VECTORS)
         dtype = np.dtype(np.float64 if self._double else np.float32)
-        self._precondition = preconditioner.nystrom(
-            lambda chosen, dtype, _: space.columns(space.kernel, space.X[chosen], dtype),
-            space.kernel,
-            space.X,
-            weights=np.full(space.n, 1 / self._unit),
-            alpha=0.0,
-            rank=preconditioner.affordable_rank(space.X, dtype, max_bytes),
-            centre=False,
-            dtype=dtype,
-            max_bytes=max_bytes,
-        )
+        with space.kernel._device.running():
+            self._precondition = preconditioner.nystrom(
+                lambda chosen, dtype, _: space.columns(space.kernel, space.X[chosen], dtype),
+                space.kernel,
+                space.X,
+                weights=np.full(space.n, 1 / self._unit),
+                alpha=0.0,
+                rank=preconditioner.affordable_rank(space.X, dtype, max_bytes),
+                centre=False,
+                dtype=dtype,
+                max_bytes=max_bytes,
+            )
 
     def __call__(self, columns: Array) -> Array:
         return self._solve(columns)[0]
@@ -226,15 +230,17 @@ class IterativeInverse(Inverse):
             # The solver squares its numbers, so they are brought near 1.
             units = np.abs(targets[:, part]).max(axis=0)
             units[units == 0] = 1
-            solve = conjugate_gradients(
-                lambda columns: self._space.multiply(columns) / self._unit,
-                targets[:, part] / units,
-                self._aim,
-                self._precondition,
-                MAX_ITERATIONS,
-            )
-            solution[:, part] = solve.solution * (units / self._unit)
-            residual[:, part], reached[part] = solve.residual * units, solve.relative_residuals
+            with (device := self._precondition.device).running():
+                solve = conjugate_gradients(
+                    lambda columns: self._space.multiply(columns) / self._unit,
+                    device.put(targets[:, part] / units),
+                    self._aim,
+                    self._precondition,
+                    MAX_ITERATIONS,
+                )
+            solution[:, part] = to_numpy(solve.solution) * (units / self._unit)
+            residual[:, part] = to_numpy(solve.residual) * units
+            reached[part] = solve.relative_residuals
         self._worst = max(self._worst, reached.max())
         return solution, residual, reached <= self._trusted
 

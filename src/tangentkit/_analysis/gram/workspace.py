@@ -14,11 +14,15 @@ from scipy.sparse.linalg import LinearOperator
 from tangentkit._analysis.ranges import require_kernel_range
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.errors import InputError
-from tangentkit._base.memory import fits_in_memory, format_bytes, free_bytes
+from tangentkit._base.memory import format_bytes, free_bytes
+from tangentkit._base.namespace import (
+    AnyArray,
+)
 from tangentkit._base.progress import task
 from tangentkit._base.samples import AnySamples, arrays_of
+from tangentkit._device.host import Device
 from tangentkit._kernels.kernel import Kernel
-from tangentkit._kernels.operator import KernelOperator, OperatorCosts
+from tangentkit._kernels.operator import KernelOperator, OperatorCosts, operator_times
 from tangentkit._linalg.lanczos import leading_eigenvalues, vectors_needed
 from tangentkit._linalg.quadrature import Estimate
 from tangentkit._linalg.rounding import DOUBLE
@@ -36,9 +40,9 @@ MIN_VECTORS = 24
 _DIAGONAL_BYTES = 128
 
 
-def matrix_fits(X: AnySamples, max_bytes: float | None) -> bool:
+def matrix_fits(X: AnySamples, max_bytes: float | None, device: Device) -> bool:
     if max_bytes is None:
-        return fits_in_memory(_USUAL_BYTES * len(X) ** 2)
+        return device.fits(_USUAL_BYTES * len(X) ** 2)
     return _matrix_bytes(X) <= max_bytes
 
 
@@ -60,7 +64,7 @@ class Workspace:
     ) -> None:
         self.kernel, self.nngp, self.network, self._wrapped = kernel, nngp, network, wrapped
         self.n, self._own_budget = len(X), getattr(network, "_max_bytes", None)
-        self.max_bytes = room = max_bytes or free_bytes() / 2
+        self.max_bytes = room = max_bytes or min(free_bytes(), kernel._device.free_bytes()) / 2
         if X.nbytes <= _COPY_FRACTION * room:
             self.X, self._checksum = X.copy(), None
             room -= X.nbytes
@@ -104,8 +108,8 @@ class Workspace:
         self._require_vectors(4 * n_outputs + MIN_VECTORS, what)
         return self.vectors - 4 * n_outputs
 
-    def multiply(self, columns: Array) -> Array:
-        return np.asarray(self._main @ columns)
+    def multiply(self, columns: AnyArray) -> AnyArray:
+        return operator_times(self._main, columns)
 
     def multiply_rows(self, rows: Array) -> Array:
         return np.ascontiguousarray(self.multiply(rows.T).T)
@@ -120,13 +124,13 @@ class Workspace:
         assert self.nngp
         return self.side_operator(self.nngp, self.X)
 
-    def columns(self, kernel: Kernel, Z: AnySamples, dtype: Any = np.float64) -> Array:
-        """Return the kernel of the training rows with a few others, within the budget."""
+    def columns(self, kernel: Kernel, Z: AnySamples, dtype: Any = np.float64) -> AnyArray:
+        """Return the kernel of the training rows with a few others, on its device."""
         if self._wrapped:
-            return kernel(self.X, Z, dtype)
+            return kernel._matrix(self.X, Z, dtype)
         with self._within(self._side_bytes):
             pair = kernel._pair(self.X, Z)
-            return KernelOperator(kernel, *pair, self._side_bytes, dtype).toarray()
+            return KernelOperator(kernel, *pair, self._side_bytes, dtype).toarray(kernel._device)
 
     def diagonal_of(self, kernel: Kernel, Z: AnySamples) -> Array:
         values = sum(array[0].size for array in arrays_of(Z).values())

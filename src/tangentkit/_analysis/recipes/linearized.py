@@ -4,6 +4,7 @@ A step on the weights by g = Jᵀr moves the outputs by J g = H r, where r is th
 batch's loss by its outputs. So a step costs the same however large the network is.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -11,7 +12,12 @@ import numpy as np
 
 from tangentkit._analysis.recipes.response import Response, network_response, weight_response
 from tangentkit._base.arrays import Array
-from tangentkit._base.namespace import namespace
+from tangentkit._base.namespace import (
+    AnyArray,
+    like,
+    namespace,
+    to_numpy,
+)
 from tangentkit._base.progress import estimated_task
 from tangentkit._kernels.empirical.adapters import Preconditioned
 from tangentkit._models.network import Network
@@ -31,20 +37,22 @@ class LinearizedSGD(Learner):
         self, recipe: Recipe, response: Response, start: Array, n: int, decayed: Array | float
     ) -> None:
         self._recipe, self._response, self._n = recipe, response, n
-        self._outputs, self._moment = start.copy(), np.zeros(start.shape)
-        self._offset = decayed - start  # J w = J w₀ + f − f₀ is this plus the outputs.
+        self._outputs = like(start.copy(), response.matrix)
+        self._moment = namespace(self._outputs).zeros_like(self._outputs)
+        # J w = J w₀ + f − f₀ is this plus the outputs.
+        self._offset = like(decayed - start, self._outputs)
 
     def outputs(self) -> Sequence[Array]:
-        return np.split(self._outputs, [self._n] if self._n < len(self._outputs) else [])
+        return np.split(to_numpy(self._outputs), [self._n] if self._n < len(self._outputs) else [])
 
     def update(self, rows: Array, loss: Loss, learning_rate: float) -> Array:
-        before = self._outputs[rows]
-        self._outputs -= learning_rate * self._direction(
+        before = to_numpy(self._outputs[rows])
+        self._outputs -= float(learning_rate) * self._direction(
             rows, loss.gradient(before, rows, len(rows))
         )
         return before
 
-    def _direction(self, rows: Array, gradient: Array) -> Array:
+    def _direction(self, rows: Array, gradient: Array) -> AnyArray:
         self._moment *= self._recipe.momentum
         self._moment += self._response(rows, gradient) + self._decay()
         return self._moment
@@ -68,10 +76,10 @@ class AdamKernel:
     decay_size: float
     first_size: float = 1.0  # The mean of gᵀ D g at the start.
 
-    def step(self, rows: Array, gradient: Array) -> tuple[Array, float]:
+    def step(self, rows: Array, gradient: Array) -> tuple[AnyArray, float]:
         """Return J D g, and gᵀ D g as a multiple of its first mean."""
-        change = self.response(rows, gradient) + self.decay
-        size = np.vdot(gradient, change[rows] + self.decay[rows]) + self.decay_size
+        change = self.response(rows, gradient) + like(self.decay, self.response.matrix)
+        size = np.vdot(gradient, to_numpy(change[rows]) + self.decay[rows]) + self.decay_size
         return change, max(float(size), 0.0) / self.first_size
 
 
@@ -84,12 +92,12 @@ class LinearizedAdam(LinearizedSGD):
         super().__init__(recipe, kernel.response, start, n, decayed)
         self._kernel, self._square, self._steps = kernel, 0.0, 0
 
-    def _direction(self, rows: Array, gradient: Array) -> Array:
+    def _direction(self, rows: Array, gradient: Array) -> AnyArray:
         (beta1, beta2), (change, size) = self._recipe.betas, self._kernel.step(rows, gradient)
         self._steps += 1
         self._moment = beta1 * self._moment + (1 - beta1) * change
         self._square = beta2 * self._square + (1 - beta2) * size
-        root = np.sqrt(self._square / (1 - beta2**self._steps))
+        root = math.sqrt(self._square / (1 - beta2**self._steps))
         direction = self._moment / ((1 - beta1**self._steps) * (root or 1.0))
         return direction + (self._decay() if self._recipe.optimizer == "adamw" else 0.0)
 

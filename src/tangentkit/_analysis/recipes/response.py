@@ -9,7 +9,11 @@ from scipy.linalg import helmert
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import fits_in_memory
-from tangentkit._base.namespace import AnyArray
+from tangentkit._base.namespace import (
+    AnyArray,
+    like,
+    namespace,
+)
 from tangentkit._kernels.empirical.adapters import Adapter
 from tangentkit._kernels.empirical.gradients import Gradients
 from tangentkit._models.network import Network
@@ -25,18 +29,19 @@ _MAX_FULL_SIZE = 8000
 class Response:
     """`matrix` is (training rows, all rows), or (n, m, N, m) between the m rows of `basis`."""
 
-    matrix: Array
+    matrix: AnyArray
     basis: Array | None = None
     kind: str = "mean"
     probes: int | None = None
 
-    def __call__(self, rows: Array, gradient: Array) -> Array:
-        """Return H[:, rows] times a (rows, draws, k) gradient."""
+    def __call__(self, rows: Array, gradient: Array) -> AnyArray:
+        """Return H[:, rows] times a (rows, draws, k) gradient, on the device of H."""
         block = self.matrix if len(rows) == len(self.matrix) else self.matrix[rows]
+        xp = namespace(block)
         if self.basis is None:
-            return np.tensordot(block, gradient, (0, 0))
-        along = np.tensordot(gradient @ self.basis.T, block, ((0, 2), (0, 1)))
-        return along.swapaxes(0, 1) @ self.basis
+            return xp.tensordot(block, like(gradient, block), axes=((0,), (0,)))
+        along = xp.tensordot(like(gradient @ self.basis.T, block), block, axes=((0, 2), (0, 1)))
+        return along.swapaxes(0, 1) @ like(self.basis, block)
 
 
 def network_response(
@@ -63,7 +68,7 @@ def network_response(
 
     kernel, m = network.ntk(), count if full else 1
     parts = [kernel._full(X, None if Z is X else Z, m, adapt) for Z in (X, *samples[1:])]
-    matrix = np.concatenate(parts, axis=2)
+    matrix = namespace(parts[0]).concat(parts, axis=2)
     return Response(matrix, basis, "full") if full else Response(matrix[:, 0, :, 0], probes=probes)
 
 

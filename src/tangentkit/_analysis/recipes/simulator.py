@@ -5,17 +5,22 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy.linalg import eigh
 
 from tangentkit._analysis.problem import Problem
 from tangentkit._analysis.recipes.linearized import LinearizedAdam, LinearizedSGD, adam_kernel
 from tangentkit._analysis.recipes.response import Response, network_response, weight_response
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
-from tangentkit._base.memory import require_memory
+from tangentkit._base.namespace import (
+    AnyArray,
+    like,
+    namespace,
+    times,
+)
 from tangentkit._base.samples import concatenate
 from tangentkit._base.validation import as_choice, as_columns, as_targets, shown
 from tangentkit._kernels.fingerprint import fingerprint
+from tangentkit._linalg import factorisations
 from tangentkit._models.architecture import Architecture
 from tangentkit._models.network import Network
 from tangentkit._training.history import History, follow, recorded_steps
@@ -51,7 +56,8 @@ class Simulator:
             raise TypeError(
                 f'initial must be "model", "zero", a Network or an array, but is {shown(initial)}.'
             )
-        self._initial = initial
+        initial = problem.model if initial is problem.given_model else initial
+        self._initial: Any = initial
         # The real network whose weights Adam, weight decay and the checks work on.
         networks = (each for each in (problem.model, initial) if isinstance(each, Network))
         self.network = next(networks, None)
@@ -146,8 +152,9 @@ class Simulator:
             key = loss.name == "cross_entropy"
             return self._keep(key, lambda: network_response(model, self._samples, loss, self._kind))
         # At infinite width the outputs are independent, so the mean kernel is exact.
-        crosses = (problem.kernel(problem.X, Z) for Z in self._samples[1:])
-        return self._keep(None, lambda: Response(np.hstack([problem.gram.matrix, *crosses])))
+        crosses = (problem.kernel._matrix(problem.X, Z) for Z in self._samples[1:])
+        xp = namespace(problem.gram.matrix)
+        return self._keep(None, lambda: Response(xp.hstack([problem.gram.matrix, *crosses])))
 
     def _network_outputs(self, network: Network) -> Array:
         if id(network) not in self._starts:
@@ -165,7 +172,7 @@ class Simulator:
             return np.zeros((n_rows, 1, k))
         if isinstance(initial, Architecture):
             draws = np.random.default_rng(0).standard_normal((n_rows, _DRAWS // 2 * k))
-            half = (self._covariance_root @ draws).reshape(n_rows, -1, k)
+            half = times(self._covariance_root, draws).reshape(n_rows, -1, k)
             return np.concatenate([half, -half], axis=1)
         if initial is self._problem.model:
             raise InputError(
@@ -179,10 +186,14 @@ class Simulator:
         return outputs[:, None]
 
     @cached_property
-    def _covariance_root(self) -> Array:
+    def _covariance_root(self) -> AnyArray:
         rows = concatenate(self._samples)
         what = f"Drawing the initial outputs of {len(rows):,} rows"
-        require_memory(32 * len(rows) ** 2, what, 'Use fewer rows, or initial="zero".')
-        values, vectors = eigh(self._initial.nngp()(rows), overwrite_a=True)
+        (device := self._problem.device).require_memory(
+            32 * len(rows) ** 2, what, 'Use fewer rows, or initial="zero".'
+        )
+        values, vectors = factorisations.eigen(
+            self._initial.nngp(device)._matrix(rows), overwrite_a=True
+        )
         # The symmetric root is unique, so the draws do not depend on the eigenvectors' signs.
-        return (vectors * np.sqrt(values.clip(0))) @ vectors.T.copy()
+        return (vectors * like(np.sqrt(values.clip(0)), vectors)) @ vectors.T

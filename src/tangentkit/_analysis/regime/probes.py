@@ -19,6 +19,9 @@ from tangentkit._analysis.dynamics import Dynamics, Stop
 from tangentkit._analysis.gram.dense import DenseGram
 from tangentkit._analysis.prediction import stopped_early
 from tangentkit._base.arrays import Array, root_mean_square
+from tangentkit._base.namespace import (
+    to_numpy,
+)
 from tangentkit._base.samples import arrays_of
 from tangentkit._layers.dense import affine_layers
 from tangentkit._layers.inputs import is_spatial
@@ -218,7 +221,7 @@ def _measure(
     rng: np.random.Generator,
 ) -> Iterator[list[list[float]]]:
     """Yield each probe's readings, as lists."""
-    values, vectors = PSDMatrix(sample.covariance).eigen
+    values, vectors = PSDMatrix(to_numpy(sample.covariance)).eigen
     # The symmetric root is unique, so the draws do not depend on the eigenvectors' signs.
     root = (vectors * np.sqrt(values)) @ vectors.T * (not facts.model.zero_output)
     step_length = _STEP_LENGTH * facts.weight_size
@@ -236,8 +239,8 @@ class _Fold:
 
     def __init__(self, sample: DenseGram, unseen: Array, schedule: Schedule | None) -> None:
         H = sample.subset(~unseen)
-        self._unseen, self._matrix = unseen, H.matrix
-        self._cross = sample.matrix[np.ix_(unseen, ~unseen)]
+        self._unseen, self._matrix = unseen, to_numpy(H.matrix)
+        self._cross = to_numpy(sample.matrix[np.ix_(unseen, ~unseen)])
         self._training = H.solver() if schedule is None else stopped_early(H, schedule.stop(H))
 
     def read(

@@ -183,7 +183,7 @@ def _at_infinite_width(problem: Problem, y: ArrayLike, width: int | None) -> tup
         raise InputError("A bare Kernel has no width. Analyse the architecture instead.")
     if isinstance(model, Network):
         model._require_outputs(problem.start(y, "zero").n_outputs)
-        problem = Problem(model.architecture, problem.X)
+        problem = Problem(model.architecture, problem.X, device=problem.device)
         width = model.width if width is None else width
     if width is None:
         raise TypeError("An architecture has no width of its own. Give one, as in width=4096.")

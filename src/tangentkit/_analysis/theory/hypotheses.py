@@ -89,7 +89,7 @@ def definiteness(model: Model, X: ArrayLike, X_test: ArrayLike) -> Definiteness:
     """
     problem = Problem(model, X)
     tests = problem.test_samples(X_test)
-    inverse, diagonal = problem.gram.inverse, np.diagonal(problem.gram.matrix)
+    inverse, diagonal = problem.gram.inverse, problem.gram.diagonal
     own = problem.kernel.diag(tests)
     margin = np.zeros(len(tests))
     for rows in spans(len(tests), max(_ENTRIES_PER_BLOCK // problem.n, 256)):

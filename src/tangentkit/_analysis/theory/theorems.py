@@ -104,7 +104,7 @@ def evaluate_theory(
             f"The theorems are about one output, but y has {start.n_outputs} columns. Pass one."
         )
     if isinstance(problem.model, Network):  # The theorems use H*, not the network's own kernel.
-        problem = Problem(model, problem.X)
+        problem = Problem(model, problem.X, device=problem.device)
     n, kappa, lambda_min = problem.n, model.init_std, problem.gram.lambda_min
     max_rate, min_width = c * lambda_min / n**2, c * theorem_width(n, lambda_min, kappa, delta)
     rate = max_rate
@@ -190,7 +190,7 @@ def _hidden_constants(c: float, kappa: float) -> Iterator[str]:
 
 def _broken_by_data(problem: Problem, start: Start, c: float) -> Iterator[str]:
     # This kernel's diagonal is half of the squared lengths.
-    lengths = np.sqrt(2 * np.diagonal(problem.gram.matrix))
+    lengths = np.sqrt(2 * problem.gram.diagonal)
     if count := np.count_nonzero(np.abs(lengths - 1) > _ROUNDING):
         yield (
             f"{count:,} row(s) are not of unit length: the lengths run from {lengths.min():.6g} "

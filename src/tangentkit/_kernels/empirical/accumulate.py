@@ -9,8 +9,13 @@ from itertools import product
 import numpy as np
 
 from tangentkit._base.arrays import Array, spans
-from tangentkit._base.namespace import to_numpy
+from tangentkit._base.namespace import (
+    AnyArray,
+    namespace,
+    to_numpy,
+)
 from tangentkit._base.progress import estimated_task
+from tangentkit._device.choice import device_of
 from tangentkit._kernels.empirical.budget import allot
 from tangentkit._kernels.empirical.factors import Factors, Whole, empty
 from tangentkit._kernels.empirical.gradients import Gradients
@@ -60,7 +65,7 @@ class Accumulator:
         pieces = 2 * entries * gradients.prototype.itemsize / max(self._allotment.tile_bytes, 1)
         return int(gradients.uses[name][0].fan_out / pieces)
 
-    def add_to(self, target_of: Callable[[str], Array]) -> None:
+    def add_to(self, target_of: Callable[[str], AnyArray]) -> None:
         """Add each parameter's products to its (n, k, m, k) target, or their trace if k is 1.
 
         If Z is None, only the upper triangle is complete.
@@ -109,7 +114,7 @@ class Accumulator:
 
     def _add(
         self,
-        target_of: Callable[[str], Array],
+        target_of: Callable[[str], AnyArray],
         left: Factors,
         right: Factors,
         place: tuple[slice, slice, slice, slice],
@@ -120,15 +125,15 @@ class Accumulator:
         k = max(_length(outputs), _length(others))
         for name, factor in left.items():
             target = target_of(name)[rows, outputs, columns, others]
-            size = self._tile_rows(factor, k)
+            size, put = self._tile_rows(factor, k), device_of(target).put
             for down in spans(len(target), size):
                 strip, start = factor.rows(down), down.stop if left is right else 0
                 if left is right:
-                    target[down, :, down] += to_numpy(strip.products(strip, self._every_pair))
+                    target[down, :, down] += put(strip.products(strip, self._every_pair))
                 for span in spans(_length(columns) - start, size):
                     across = _within(span, start)
                     tile = strip.products(right[name].rows(across), self._every_pair)
-                    target[down, :, across] += to_numpy(tile)
+                    target[down, :, across] += put(tile)
 
     def _tile_rows(self, factor: Whole, k: int) -> int:
         room = self._allotment.tile_bytes // factor.gradients.itemsize
@@ -159,12 +164,12 @@ def _within(span: slice, start: int) -> slice:
     return slice(start + span.start, start + span.stop)
 
 
-def mirror(matrix: Array) -> None:
+def mirror(matrix: AnyArray) -> None:
     """Copy the upper triangle to the lower."""
     for rows in spans(len(matrix), 256):
         matrix[rows, : rows.start] = matrix[: rows.start, rows].T
-        square = matrix[rows, rows]
-        np.copyto(square, square.T.copy(), where=np.tri(len(square), k=-1, dtype=bool))
+        square, xp = matrix[rows, rows], namespace(matrix)
+        matrix[rows, rows] = xp.triu(square) + xp.triu(square, k=1).T
 
 
 def diagonal(gradients: Gradients, X: Array, budget: float) -> Array:
@@ -175,6 +180,7 @@ def diagonal(gradients: Gradients, X: Array, budget: float) -> Array:
     with estimated_task("Kernel diagonal", len(jobs)) as advance:
         for outputs, rows in jobs:
             squares = [factor.squares() for factor in gradients(X[rows], outputs).values()]
-            result[rows] += np.sum([to_numpy(each) for each in squares], axis=0, dtype=np.float64)
+            stacked = to_numpy(namespace(gradients.prototype).stack(squares))
+            result[rows] += stacked.sum(axis=0, dtype=np.float64)
             advance(1)
     return result / gradients.n_outputs

@@ -5,14 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from tangentkit._base.arrays import Array
-from tangentkit._base.memory import free_bytes
 from tangentkit._base.namespace import AnyArray
 from tangentkit._base.samples import require_alike
+from tangentkit._device.host import HOST, Device
 from tangentkit._kernels.empirical.factors import Factors, Outer, Whole, joined
 from tangentkit._linalg.rounding import DOUBLE
 
@@ -138,11 +138,16 @@ class Differentiable(ABC):
     """A function of samples and parameters. Its outputs and their tangents are (n, k) in NumPy."""
 
     _epsilon = DOUBLE  # The relative precision of its arithmetic.
+    _device: Device = HOST  # Where its kernel matrices are factorised.
     _max_bytes: float | None = None
     _projection: int | None = None  # The size of the sketch that stands for its gradients.
 
     @abstractmethod
     def _samples(self, X: Any, name: str, *, allow_empty: bool = False) -> Array: ...
+
+    @abstractmethod
+    def _on(self, device: Device) -> Self:
+        """Return the same network on that device."""
 
     @abstractmethod
     def _parameters(self) -> list[AnyArray]:
@@ -183,7 +188,7 @@ class Differentiable(ABC):
         return nullcontext()
 
     def _budget(self) -> float:
-        return free_bytes() / 2 if self._max_bytes is None else self._max_bytes
+        return self._device.free_bytes() / 2 if self._max_bytes is None else self._max_bytes
 
     def _apply(self, X: Array) -> Array:
         with self._running():

@@ -3,17 +3,21 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse.linalg import LinearOperator
 
-from tangentkit._base.arrays import Array, all_finite
-from tangentkit._base.memory import require_memory
-from tangentkit._base.namespace import to_numpy
+from tangentkit._base.arrays import Array
+from tangentkit._base.namespace import (
+    AnyArray,
+    to_numpy,
+)
 from tangentkit._base.validation import as_float_dtype, as_positive
+from tangentkit._device.choice import device_of
+from tangentkit._device.host import HOST, Device
 from tangentkit._kernels.blocks import TILE_SIZE, Prepared, Tiling
 from tangentkit._kernels.empirical.accumulate import Accumulator, diagonal, mirror
 from tangentkit._kernels.empirical.adapters import Adapter, with_kernel_gradients
@@ -51,6 +55,13 @@ class EmpiricalKernel(Kernel):
     def __repr__(self) -> str:
         return f"{self.network!r}.ntk()"
 
+    @property
+    def _device(self) -> Device:
+        return self.network._device
+
+    def _on(self, device: Device) -> Kernel:
+        return replace(self, network=self.network._on(device))
+
     def diag(self, X: Any) -> Array:
         return self._diag(self._samples(X, "X"), "X")
 
@@ -86,14 +97,19 @@ class EmpiricalKernel(Kernel):
         return self.network._samples(X, name, allow_empty=True)
 
     def _assemble(
-        self, left: Array, right: Array | None, precision: np.dtype[Any], kept: TileStore | None
-    ) -> Array:
+        self,
+        left: Array,
+        right: Array | None,
+        precision: np.dtype[Any],
+        kept: TileStore | None,
+        target: Device = HOST,
+    ) -> AnyArray:
         if kept is not None:
-            return super()._assemble(left, right, precision, kept)
-        return _narrowed(self._full(left, right, 1)[:, 0, :, 0], precision)
+            return super()._assemble(left, right, precision, kept, target)
+        return target.put(_narrowed(self._full(left, right, 1)[:, 0, :, 0], precision))
 
-    def _full(self, X: Array, Z: Array | None, k: int, adapt: Adapter | None = None) -> Array:
-        """Return the (n, k, m, k) kernel between all k outputs, or for k = 1 their mean."""
+    def _full(self, X: Array, Z: Array | None, k: int, adapt: Adapter | None = None) -> AnyArray:
+        """Return the (n, k, m, k) kernel of all k outputs, or for 1 their mean, on the device."""
         return self._sums(X, Z, k, {}, adapt)[""]
 
     def _sums(
@@ -103,20 +119,20 @@ class EmpiricalKernel(Kernel):
         k: int,
         group_of: Mapping[str, str],
         adapt: Adapter | None = None,
-    ) -> dict[str, Array]:
+    ) -> dict[str, AnyArray]:
         """Return the part of `_full` from each group of parameters. With none, all are in ""."""
         groups = dict.fromkeys(group_of.values() or [""])
         n, m = len(X), len(X if Z is None else Z)
-        require_memory(
+        self._device.require_memory(
             8 * len(groups) * math.prod((n, k, m, k)),
             f"A kernel of {len(groups) * k * k:,} × {n:,} × {m:,} entries",
             "Use fewer rows, or ntk().operator(X, Z), which never holds it.",
         )
-        sums = {group: np.zeros((n, k, m, k)) for group in groups}
+        sums = {group: self._device.zeros((n, k, m, k)) for group in groups}
 
         def job(gradients: Gradients) -> None:
             for part in sums.values():
-                part.fill(0)
+                part[...] = 0
             accumulator = Accumulator(gradients, X, Z, self.network._budget(), every_pair=k > 1)
             with np.errstate(invalid="ignore", over="ignore"):
                 accumulator.add_to(lambda name: sums[group_of.get(name, "")])
@@ -130,10 +146,12 @@ class EmpiricalKernel(Kernel):
         for part in sums.values():
             if Z is None:
                 mirror(part.reshape(n * k, n * k))
-            if not all_finite(part):  # The diagonals say which row is at fault.
+            if (
+                n and m and not math.isfinite(_largest(part))
+            ):  # The diagonals say which row is at fault.
                 self._diag(X, "X")
                 self._diag(X if Z is None else Z, "Z")
-                self.network._require_finite(part, "kernel")
+                self.network._require_finite(to_numpy(part), "kernel")
         return sums
 
     def _tiling(self, X: Array) -> Tiling:
@@ -152,17 +170,23 @@ class EmpiricalKernel(Kernel):
 
         return (self.network._with_gradients(X, job),)
 
-    def _block(self, left: Prepared, right: Prepared, dtype: np.dtype[Any]) -> Array:
+    def _block(self, left: Prepared, right: Prepared, dtype: np.dtype[Any]) -> AnyArray:
         (rows,), (columns,) = left, right
         parts = (each.products(columns.factors[name], False) for name, each in rows.factors.items())
-        return _narrowed(to_numpy(sum(parts))[:, 0, :, 0] / rows.n_outputs, dtype)
+        return _narrowed(self._device.put(sum(parts))[:, 0, :, 0] / rows.n_outputs, dtype)
 
     def _diagonal(self, prepared: Prepared) -> Array:
         (rows,) = prepared
         return to_numpy(sum(each.squares() for each in rows.factors.values())) / rows.n_outputs
 
 
-def _narrowed(matrix: Array, dtype: np.dtype[Any]) -> Array:
-    if dtype != matrix.dtype and np.abs(matrix).max(initial=0) > np.finfo(dtype).max:
+def _narrowed(matrix: AnyArray, dtype: np.dtype[Any]) -> AnyArray:
+    narrower = dtype.itemsize < matrix.itemsize and 0 not in matrix.shape
+    if narrower and _largest(matrix) > float(np.finfo(dtype).max):
         raise overflow(dtype)
-    return matrix.astype(dtype, copy=False)
+    return device_of(matrix).put(matrix, dtype)
+
+
+def _largest(array: AnyArray) -> float:
+    """Return the largest magnitude, or NaN, without a copy."""
+    return max(float(array.max()), -float(array.min()))

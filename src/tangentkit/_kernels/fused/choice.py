@@ -1,5 +1,7 @@
 """Choosing the cheapest way to compute a stack's kernel."""
 
+from tangentkit._device.choice import restored
+from tangentkit._device.host import HOST, Device
 from tangentkit._kernels.analytic import AnalyticKernel
 from tangentkit._kernels.fused.dense import DenseKernel
 from tangentkit._kernels.fused.duals import ACTIVATIONS
@@ -18,8 +20,14 @@ _DENSE = {Dense, LayerNorm, Residual, Flatten, *ACTIVATIONS}
 _KNOWN_IF_FLAT, _KNOWN_IF_SPATIAL = {*_DENSE, PaperDense}, {*_DENSE, Conv, AvgPool, GlobalAvgPool}
 
 
-def kernel_of(layers: Stack, tangent: bool, name: str) -> AnalyticKernel:
-    """Return the stack's NTK if `tangent`, and otherwise its NNGP."""
+def kernel_of(
+    layers: Stack, tangent: bool, name: str, device: Device | str = HOST
+) -> AnalyticKernel:
+    """Return the stack's NTK if `tangent`, and otherwise its NNGP. Pickles give a device's name."""
+    if not (device := restored(device) if isinstance(device, str) else device).is_host:
+        from tangentkit._kernels.on_device import DeviceKernel
+
+        return DeviceKernel(layers, tangent, name, device)
     spatial = is_spatial(layers)
     if not set(map(type, walk(layers))) <= (_KNOWN_IF_SPATIAL if spatial else _KNOWN_IF_FLAT):
         return AnalyticKernel(layers, tangent, name)
