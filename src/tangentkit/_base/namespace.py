@@ -67,6 +67,14 @@ def safe_sqrt(array: AnyArray) -> AnyArray:
     return xp.where(zero, 0.0, xp.sqrt(xp.where(zero, 1.0, array)))
 
 
+def has_gradient(value: object) -> bool:
+    return getattr(value, "requires_grad", False)
+
+
+def detached(array: AnyArray) -> AnyArray:
+    return array.detach() if has_gradient(array) else array
+
+
 def nonzero_or_one(array: AnyArray) -> AnyArray:
     """Return a divisor that turns 0 / 0 into 0."""
     return namespace(array).where(array == 0, 1.0, array)

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.blas import allowed_threads
 from tangentkit._base.memory import require_memory
-from tangentkit._base.namespace import AnyArray, namespace, nonzero_or_one, safe_sqrt
+from tangentkit._base.namespace import AnyArray, detached, namespace, nonzero_or_one, safe_sqrt
 from tangentkit._base.pickling import look_up, reduction
 from tangentkit._device.host import Device
 from tangentkit._kernels.blocks import TILE_SIZE, Prepared, Tiling
@@ -59,6 +59,12 @@ def input_state(layers: Stack, X: AnyArray, Z: AnyArray | None) -> KernelState:
     return KernelState(nngp, xp.zeros_like(cross))
 
 
+def entries_per_pair(layers: Stack, shape: tuple[int, ...]) -> int:
+    """Return how many entries a state's largest array has, for two samples of this shape."""
+    specs = stack.specs(layers, input_spec(layers, shape, width=1))
+    return max(math.prod(spec.positions) for spec in specs) ** (1 + _is_paired(layers))
+
+
 def _is_paired(layers: Stack) -> bool:
     return any(layer._mixes_positions for layer in stack.walk(layers))
 
@@ -79,7 +85,7 @@ def _products(x: AnyArray, z: AnyArray, paired: bool) -> AnyArray:
 
 def _one_minus_cos(X: AnyArray, Z: AnyArray) -> AnyArray:
     """Return 1 − |cos θ| between rows, to full precision even where they nearly coincide."""
-    xp, u, v = namespace(X), _unit(X), _unit(Z)
+    xp, u, v = namespace(X), _unit(detached(X)), _unit(detached(Z))
     cosines = u @ v.mT
     result = 1 - xp.abs(cosines)
     rows, columns = xp.nonzero(result < _CLOSE)

@@ -111,7 +111,7 @@ class Rectifier(Activation):
 
 def _bend(pair: GaussianPair) -> AnyArray:
     """Return (sin θ − θ cos θ) / π at the acute angle."""
-    return (safe_sqrt(pair.sin_squared) - pair.acute_angle * (1 - pair.one_minus_cos)) / math.pi
+    return (pair.sin - pair.acute_angle * (1 - pair.one_minus_cos)) / math.pi
 
 
 @dataclass(frozen=True)
@@ -159,12 +159,12 @@ class SmoothStep(Activation):
 
     def _expectations(self, pair: GaussianPair) -> tuple[AnyArray, AnyArray]:
         xp, c, q, r = namespace(pair.covariance), pair.covariance, pair.var_u, pair.var_v
-        determinant, values, slopes = q * r * pair.sin_squared, 0.0, 0.0
+        values, slopes = 0.0, 0.0
         # Φ(u / √a) is the chance that u passes noise of variance a, so each term is about the
         # signs of a pair with the variances q + a and r + b.
         for (a, weight_u), (b, weight_v) in product(self._mixture, repeat=2):
             weight = weight_u * weight_v / (2 * math.pi)
-            root = xp.sqrt(determinant + (a * r + b * q + a * b))
+            root = xp.sqrt(pair.determinant + (a * r + b * q + a * b))
             angle = xp.atan2(c, root)
             if self._gated:
                 both_positive, ratio = math.pi / 2 + angle, c / root
@@ -257,6 +257,10 @@ class Sin(Activation):
         # exp(−(q + q′) / 2) times sinh c and cosh c, arranged so that neither overflows.
         xp = namespace(pair.covariance)
         unlike = (safe_sqrt(pair.var_u) - safe_sqrt(pair.var_v)) ** 2 / 2
-        larger = xp.exp(-unlike - pair.scale * pair.one_minus_cos) / 2
+        exponent = pair.differentiated_as(
+            -unlike - pair.scale * pair.one_minus_cos,
+            lambda: pair.sign * pair.covariance - (pair.var_u + pair.var_v) / 2,
+        )
+        larger = xp.exp(exponent) / 2
         smaller_less_one = xp.expm1(-2 * pair.sign * pair.covariance)
         return -pair.sign * larger * smaller_less_one, larger * (2 + smaller_less_one)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Self
 
 from tangentkit._base.errors import InputError
 from tangentkit._base.namespace import AnyArray
@@ -31,6 +32,9 @@ class Residual(Layer):
     @property
     def _branches(self) -> tuple[tuple[Layer, ...], ...]:
         return (self.layers,)
+
+    def _with_branches(self, branches: tuple[tuple[Layer, ...], ...]) -> Self:
+        return self._with(layers=branches[0])
 
     def _output_spec(self, spec: Spec) -> Spec:
         if spec.not_wide:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from tangentkit._base.errors import InputError
 from tangentkit._base.namespace import AnyArray
@@ -74,6 +75,16 @@ class Layer(Frozen):
     def _branches(self) -> tuple[tuple[Layer, ...], ...]:
         """The stacks inside this layer."""
         return ()
+
+    def _with_branches(self, branches: tuple[tuple[Layer, ...], ...]) -> Self:
+        """Return this layer with other stacks inside. Only a layer that has some needs it."""
+        raise NotImplementedError
+
+    def _with(self, **fields: object) -> Self:
+        """Return a copy with other fields. They are not checked, and so may be tensors."""
+        twin = copy(self)
+        twin._store(**fields)
+        return twin
 
     def _output_spec(self, spec: Spec) -> Spec:
         """Describe the outputs, or refuse inputs for which the layer has no kernel."""

@@ -1,6 +1,6 @@
 """Layers in a row: each of a layer's rules, as a loop."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -48,3 +48,12 @@ def walk(layers: Stack) -> Iterator[Layer]:
         yield layer
         for branch in layer._branches:
             yield from walk(branch)
+
+
+def mapped(layers: Stack, function: Callable[[Layer], Layer]) -> Stack:
+    """Put `function(layer)` in every layer's place, calling it in the order of `walk`."""
+    found = []
+    for layer in map(function, layers):
+        branches = tuple(mapped(branch, function) for branch in layer._branches)
+        found.append(layer._with_branches(branches) if branches else layer)
+    return tuple(found)

@@ -13,7 +13,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tangentkit._base.namespace import AnyArray, namespace, nonzero_or_one, safe_sqrt
+from tangentkit._base.namespace import (
+    AnyArray,
+    detached,
+    has_gradient,
+    namespace,
+    nonzero_or_one,
+    safe_sqrt,
+)
 
 # A correlation within this many roundings of ±1 is ±1, as a square root would magnify the error.
 _ROUNDINGS = 16
@@ -40,20 +47,50 @@ class GaussianPair:
     @cached_property
     def one_minus_cos(self) -> AnyArray:
         """1 − |cos θ|."""
-        if self.exact_one_minus_cos is not None:
-            return self.exact_one_minus_cos
-        xp = namespace(self.covariance)
-        rounded = 1 - self.sign * self.covariance / nonzero_or_one(self.scale)
-        return xp.where(rounded < _ROUNDINGS * xp.finfo(rounded.dtype).eps, 0.0, rounded)
+        xp, value = namespace(self.covariance), self.exact_one_minus_cos
+        if value is None:
+            rounded = detached(self._rounded)
+            value = xp.where(rounded < _ROUNDINGS * xp.finfo(rounded.dtype).eps, 0.0, rounded)
+        return self.differentiated_as(value, lambda: self._rounded)
 
     @cached_property
     def acute_angle(self) -> AnyArray:
         """θ or π − θ, whichever is smaller."""
-        return 2 * namespace(self.covariance).asin(safe_sqrt(self.one_minus_cos / 2))
+        return 2 * namespace(self.covariance).asin(safe_sqrt(self._off_cusp / 2))
 
     @cached_property
-    def sin_squared(self) -> AnyArray:
-        return self.one_minus_cos * (2 - self.one_minus_cos)
+    def sin(self) -> AnyArray:
+        return safe_sqrt(self._off_cusp * (2 - self._off_cusp))
+
+    @cached_property
+    def determinant(self) -> AnyArray:
+        t, variances = self.one_minus_cos, self.var_u * self.var_v
+        return self.differentiated_as(
+            variances * (t * (2 - t)), lambda: variances - self.covariance**2
+        )
+
+    def differentiated_as(self, value: AnyArray, plain: Callable[[], AnyArray]) -> AnyArray:
+        """Return `value`, with the derivatives of a `plain` formula for the same quantity.
+
+        The forms that keep every digit pass through roots and signs. Their own derivatives are
+        wrong at parallel, orthogonal and blank samples, even where the kernel is smooth.
+        """
+        if not has_gradient(self.covariance):
+            return value
+        smooth = plain()
+        return detached(value) + (smooth - detached(smooth))
+
+    @cached_property
+    def _rounded(self) -> AnyArray:
+        return 1 - self.sign * self.covariance / nonzero_or_one(self.scale)
+
+    @cached_property
+    def _off_cusp(self) -> AnyArray:
+        """`one_minus_cos` for a root, held constant where the root's slope would magnify noise."""
+        xp, t = namespace(self.covariance), self.one_minus_cos
+        if not has_gradient(t):
+            return t
+        return xp.where(t < xp.finfo(t.dtype).eps ** (4 / 3), detached(t), t)
 
 
 @dataclass(frozen=True)
@@ -103,9 +140,9 @@ class Covariance:
     def __add__(self, other: Covariance | float) -> Covariance:
         """Add the covariance of an independent term. A number is the variance of a bias."""
         if not isinstance(other, Covariance):
-            if other == 0:
+            if not has_gradient(other) and other == 0:
                 return self
-            bias = self.map(lambda kernel: namespace(kernel).full_like(kernel, other))
+            bias = self.map(lambda kernel: namespace(kernel).zeros_like(kernel) + other)
             other = replace(bias, one_minus_cos=0.0)
         total = Covariance(
             self.cross + other.cross, self.left + other.left, self.right + other.right, self.paired

@@ -12,7 +12,8 @@ except ModuleNotFoundError as error:
     ) from error
 
 from tangentkit.torch._export import export
+from tangentkit.torch._kernel_module import KernelModule
 from tangentkit.torch._monitor import Monitor, check_laziness, lightning_callback
 from tangentkit.torch._network import TorchNetwork, wrap
 
-__all__ = ["Monitor", "TorchNetwork", "check_laziness", "export", "lightning_callback", "wrap"]
+__all__ = ["KernelModule", "Monitor", "TorchNetwork", "check_laziness", "export", "lightning_callback", "wrap"]
