@@ -11,13 +11,27 @@ import tangentkit as tk
 from tangentkit import layers as L
 from tangentkit.torch import KernelModule
 
-_CLASSES, _PER_CLASS, _VALIDATION = 10, 10, 10_000
+_CLASSES, _PER_CLASS = 10, 10
 _MODEL = tk.Sequential(L.Dense(2**0.5, 0.1), L.Relu(), L.Dense(2**0.5, 0.1))
 RIDGE, _STEPS, _BATCH, _RATE = 1e-4, 3000, 2000, 0.04
 
 
 def add_arguments(parser):
     parser.add_argument("--mnist", type=Path, metavar="FILE", help="NPZ of X, y, X_test, y_test")
+
+
+def measure(options):
+    if options.mnist is None:
+        raise Skipped("give --mnist; see --help")
+    with np.load(options.mnist) as file:
+        X, classes, X_test, truth = (torch.tensor(file[k]) for k in ("X", "y", "X_test", "y_test"))
+    X, X_test = (each.flatten(1).float() for each in (X, X_test))
+    X, X_test = ((each - X.mean()) / X.std() for each in (X, X_test))
+    kernel, start = KernelModule(_MODEL), time.process_time()
+    learnt = distil(kernel, X, classes.long())
+    detail = f"{_STEPS:,} steps on batches of {_BATCH:,}, {time.process_time() - start:.0f} CPU s"
+    accuracy = (predict(kernel, *learnt, X_test).argmax(1) == truth).double().mean()
+    yield Row("Accuracy on the test images", 100 * float(accuracy), "%", 96.5, None, detail, 4)
 
 
 def predict(kernel, images, labels, X):

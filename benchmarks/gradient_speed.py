@@ -1,4 +1,4 @@
-"""A distillation step, 28 × 28 images; best CPU time against jitted `jax.grad` of neural-tangents."""
+"""A distillation step on 28 × 28 images: CPU time against jitted `jax.grad` of neural-tangents."""
 
 import json
 import multiprocessing
@@ -33,7 +33,9 @@ def measure(options):
             ours, theirs = _race(options, readout, layer, [each.astype(dtype) for each in inputs])
             case, size = f"{layer}, {dtype}", f"{n} images, a batch of {batch}"
             detail = f"{size}; {seconds(ours['seconds'], theirs['seconds'])}"
-            yield Row(f"Speed-up, {case}", theirs["seconds"] / ours["seconds"], "×", 1, None, detail)
+            yield Row(
+                f"Speed-up, {case}", theirs["seconds"] / ours["seconds"], "×", 1, None, detail
+            )
             detail = f"{ours['bytes'] / 1e6:,.0f} MB against {theirs['bytes'] / 1e6:,.0f} MB"
             share = ours["bytes"] / theirs["bytes"]
             yield Row(f"Memory over the peer's, {case}", share, "×", at_most=1, detail=detail)

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 import torch
+from device.triton_cases import CONV, DEEP, MYRTLE_5, POOLED
 
 import tangentkit as tk
-from device.triton_cases import CONV, DEEP, MYRTLE_5, POOLED
 from tangentkit import layers as L
 from tangentkit._kernels.fused import gpu
 from tangentkit._kernels.fused.gpu import choice

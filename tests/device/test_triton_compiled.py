@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from device import triton_cases as cases
 
 import tangentkit as tk
-from device import triton_cases as cases
 from tangentkit._kernels.fused.gpu import choice
 
 triton = pytest.importorskip("triton")

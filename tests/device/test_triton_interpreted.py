@@ -7,10 +7,10 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import pytest
 import torch
-
-import tangentkit as tk
 from device import triton_cases as cases
 from device.triton_cases import CONV, POOL, error, samples
+
+import tangentkit as tk
 from tangentkit import layers as L
 
 pytest.importorskip("triton")

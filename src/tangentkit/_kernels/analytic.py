@@ -141,9 +141,7 @@ class AnalyticKernel(Kernel):
 
     def _entry_bytes(self, X: AnyArray) -> int:
         """Return what the general engine holds for each entry, in float64."""
-        specs = stack.specs(self.layers, input_spec(self.layers, X.shape[1:], width=1))
-        positions = max(math.prod(spec.positions) for spec in specs)
-        return _ARRAYS * 8 * positions ** (1 + _is_paired(self.layers))
+        return _ARRAYS * 8 * entries_per_pair(self.layers, X.shape[1:])
 
     def _tiling(self, X: Array) -> Tiling:
         each = self._entry_bytes(X)

@@ -90,7 +90,9 @@ class Preconditioner:
 
         with serial_blas():
             parts = parallel_map(lambda rows: narrow[rows].T @ factor[rows], self._blocks)
-            along = like(self._solve_core(in_float64(namespace(factor).stack(parts)).sum(0).T), factor)
+            along = like(
+                self._solve_core(in_float64(namespace(factor).stack(parts)).sum(0).T), factor
+            )
             parallel_map(subtract, self._blocks)
         scaled *= self._scales
         return scaled

@@ -16,4 +16,12 @@ from tangentkit.torch._kernel_module import KernelModule
 from tangentkit.torch._monitor import Monitor, check_laziness, lightning_callback
 from tangentkit.torch._network import TorchNetwork, wrap
 
-__all__ = ["KernelModule", "Monitor", "TorchNetwork", "check_laziness", "export", "lightning_callback", "wrap"]
+__all__ = [
+    "KernelModule",
+    "Monitor",
+    "TorchNetwork",
+    "check_laziness",
+    "export",
+    "lightning_callback",
+    "wrap",
+]

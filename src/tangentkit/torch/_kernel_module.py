@@ -94,7 +94,7 @@ class KernelModule(Picklable, nn.Module):
             inputs=["i", "j", *("" for _ in scales)],
             outputs=[("ij", (len(X), len(Z)))],
         )(X.reshape(len(X), *shape), Z.reshape(len(Z), *shape), *scales)
-        if not K.isfinite().all():
+        if not K.detach().isfinite().all():
             raise InputError(
                 f"The kernel overflows {X.dtype}. Rescale the samples, or lower weight_std."
             )
@@ -156,13 +156,15 @@ def _check_pair(X: Tensor, Z: Tensor) -> None:
                 f"or {name}.double()."
             )
         if samples.layout != torch.strided:
-            raise TypeError(f"{name} must be dense, but is {samples.layout}. Use {name}.to_dense().")
+            raise TypeError(
+                f"{name} must be dense, but is {samples.layout}. Use {name}.to_dense()."
+            )
     if X.device != Z.device:
         raise InputError(f"X is on {X.device}, but Z is on {Z.device}. Use Z.to(X.device).")
     if X.dtype != Z.dtype:
         raise InputError(f"X is {X.dtype}, but Z is {Z.dtype}. Use Z.to(X.dtype).")
     for name, samples in (("X", X), ("Z", Z)):
-        if samples.ndim < 2 or 0 in samples.shape[1:] or not samples.isfinite().all():
+        if samples.ndim < 2 or 0 in samples.shape[1:] or not samples.detach().isfinite().all():
             as_samples(samples, name)  # It words the error, from a copy on the host.
     if X.shape[1:] != Z.shape[1:]:
         raise InputError(

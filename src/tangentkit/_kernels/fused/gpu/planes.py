@@ -140,7 +140,7 @@ def loop(
                     tl.store(ours + i * W + s * H * W, a, due)
                 else:
                     a, b = tl.load(ours + i * W + s * H * W), tl.load(theirs + i2 * W + s * H * W)
-                c, slopes, t = expectations(c, one_minus_cos(c, a, b), a, b, numbers, STEPS[s][0])
+                c, slopes, _t = expectations(c, one_minus_cos(c, a, b), a, b, numbers, STEPS[s][0])
                 ntk *= slopes
             now, now_ntk = now + (rows,), now_ntk + (rows_ntk,)
         held, held_ntk = now, now_ntk
