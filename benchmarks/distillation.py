@@ -1,7 +1,6 @@
 """100 MNIST images and their labels, learnt by Adam through a dense NTK in float32."""
 
 import time
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,10 +13,6 @@ from tangentkit.torch import KernelModule
 _CLASSES, _PER_CLASS = 10, 10
 _MODEL = tk.Sequential(L.Dense(2**0.5, 0.1), L.Relu(), L.Dense(2**0.5, 0.1))
 RIDGE, _STEPS, _BATCH, _RATE = 1e-4, 3000, 2000, 0.04
-
-
-def add_arguments(parser):
-    parser.add_argument("--mnist", type=Path, metavar="FILE", help="NPZ of X, y, X_test, y_test")
 
 
 def measure(options):
