@@ -85,7 +85,6 @@ def test_the_row_that_overflows_is_named():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: regressor(preprocess="auto").fit(PADDED, y), "mask.*preprocess=None"),
         (lambda: regressor(model=None).fit(PADDED, y), "mask, which only a given model"),
         (lambda: regressor(model=tk.MLP()).fit(PADDED, y), "mask, which this model cannot use"),
         (lambda: regressor().fit(PADDED, y).predict(NEW.X), "the same arrays"),

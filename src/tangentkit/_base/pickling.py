@@ -35,6 +35,7 @@ _PRIVATE = {
     "network": "tangentkit._models.stack_network:StackNetwork",
     "optional-solver": "tangentkit._estimators.solvers:unpickle_solver",
     "paper-dense": "tangentkit._layers.dense:PaperDense",
+    "spatial-axes": "tangentkit._layers.inputs:SpatialAxes",
 }
 _PUBLIC_MODULES = {"_layers": "tangentkit.layers", "torch": "tangentkit.torch"}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
@@ -30,6 +31,9 @@ class Samples(Picklable):
         Each sample's graph.
     """
 
+    # Any tensors that it was given, with their gradients, for `KernelModule`.
+    _tensors: Mapping[str, Any] = MappingProxyType({})
+
     def __init__(
         self, X: ArrayLike, mask: ArrayLike | None = None, adjacency: ArrayLike | None = None
     ) -> None:
@@ -39,6 +43,9 @@ class Samples(Picklable):
         if adjacency is not None:
             arrays["adjacency"] = _as_adjacency(adjacency, arrays["X"].shape)
         self._arrays = arrays
+        given = {"X": X, "mask": mask, "adjacency": adjacency}
+        if tensors := {name: each for name, each in given.items() if hasattr(each, "grad_fn")}:
+            self._tensors = tensors
 
     @classmethod
     def _of(cls, arrays: Mapping[str, Array]) -> Self:
@@ -81,7 +88,14 @@ class Samples(Picklable):
         if isinstance(rows, tuple):
             raise TypeError("Samples can be indexed only by row. Index their X, mask or adjacency.")
         index: Any = [rows] if np.isscalar(rows) else rows
-        return map_arrays(lambda array: array[index], self)
+        taken = map_arrays(lambda array: array[index], self)
+        if self._tensors:  # Tensors take no slice that runs backwards.
+            numbers = np.arange(len(self))[index].tolist()
+            taken._tensors = {name: tensor[numbers] for name, tensor in self._tensors.items()}
+        return taken
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_arrays": self._arrays}
 
     def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
         # NumPy would otherwise take it for a sequence, or a caller would lose its other arrays.
@@ -98,6 +112,15 @@ AnySamples: TypeAlias = Any
 
 def arrays_of(X: AnySamples) -> dict[str, Array]:
     return X._arrays if isinstance(X, Samples) else {"X": X}
+
+
+def values_of(X: AnySamples) -> Array:
+    return X.X if isinstance(X, Samples) else X
+
+
+def with_values(X: AnySamples, values: Array) -> AnySamples:
+    """Return other values, with the same mask and adjacency."""
+    return Samples._of(X._arrays | {"X": values}) if isinstance(X, Samples) else values
 
 
 def map_arrays(function: Callable[[Array], Array], X: AnySamples) -> AnySamples:
@@ -135,7 +158,7 @@ def read_samples(
         raise InputError(
             f"{name} comes with {listing(unused)}, which this model cannot use. Give X alone."
         )
-    return value if others else X
+    return Samples._of(value._arrays) if others else X
 
 
 def require_alike(Z: AnySamples, name: str, X: AnySamples, owner: str) -> None:

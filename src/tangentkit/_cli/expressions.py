@@ -71,7 +71,7 @@ def _reading(flag: str, text: str, example: str) -> Iterator[None]:
 def _value(node: ast.expr, copies: int) -> Any:
     """`copies` is how often the enclosing lists repeat this part."""
     match node:
-        case ast.Constant(value=int() | float() | str() as value):
+        case ast.Constant(value=int() | float() | str() | None as value):
             return value
         case ast.UnaryOp(op=ast.USub(), operand=operand):
             return -_number(operand)

@@ -10,7 +10,15 @@ import pandas as pd
 from tangentkit._base.arrays import Array, column_units, spans
 from tangentkit._base.errors import InputError, listing
 from tangentkit._base.memory import require_memory
-from tangentkit._base.samples import AnySamples, Samples, arrays_of, read_samples
+from tangentkit._base.samples import (
+    AnySamples,
+    Samples,
+    arrays_of,
+    flat_rows,
+    read_samples,
+    values_of,
+    with_values,
+)
 from tangentkit._base.validation import as_real_array, as_samples, require_sample_shape
 from tangentkit._data.encoding import TableEncoder
 from tangentkit._data.encoding.scaling import FILL_DISTANCE, NO_LIMIT, fill_limits, is_constant
@@ -18,6 +26,7 @@ from tangentkit._data.encoding.table import to_pandas
 from tangentkit._estimators.settings import Settings
 from tangentkit._estimators.state import State, require, shaped_entry
 from tangentkit._estimators.views import Columns
+from tangentkit._layers.inputs import read_inputs, spatial_axes
 from tangentkit._models.presets import MLP, TwoLayer
 from tangentkit._solvers.budget import budget_bytes
 from tangentkit._solvers.nystrom import Nystrom
@@ -76,18 +85,18 @@ class Table:
 
 @dataclass(frozen=True, eq=False)
 class Images:
-    """Standardises each channel. Samples with only two axes are grey images, of one channel."""
+    """Standardises each channel, of images, sequences or graphs. A grey image has one."""
 
     shape: tuple[int, ...]
     mean: Array
     divisor: Array
 
-    def transform(self, X: Any) -> Array:
-        images = AsGiven(self.shape, None).transform(X)
+    def transform(self, X: Any) -> AnySamples:
+        images = values_of(X := AsGiven(self.shape, None).transform(X))
         require_memory(8 * images.size, "Standardising the images", "Use preprocess=None.")
         rows = np.subtract(images, self.mean, dtype=np.float64)
         rows /= self.divisor
-        return rows
+        return with_values(X, rows)
 
     def to_state(self) -> State:
         return {"kind": "images", **vars(self), "shape": list(self.shape)}
@@ -103,16 +112,19 @@ def fit_preprocessor(X: Any, counts: Array, settings: Settings) -> Preprocessor:
     square norm of 1. One factor serves all rows: norms keep what they say about a row, and
     bias_std=1 is then a bias as large as a typical row, however many columns there are.
     """
-    if isinstance(X, Samples) and (settings.model is None or settings.preprocess is not None):
+    if isinstance(X, Samples) and settings.model is None:
         raise InputError(
-            f"X comes with {listing(list(arrays_of(X))[1:])}, which only a given model can use, "
-            "and only with preprocess=None. Set both, or give X alone."
+            f"X comes with {listing(list(arrays_of(X))[1:])}, which only a given model can use. "
+            "Give a model, or X alone."
         )
     if settings.preprocess is None:
         return AsGiven(X.shape[1:], feature_names(X))
     unit_norm = isinstance(settings.model, TwoLayer | MLP)
-    if X.ndim > 2:
-        return _fit_images(as_samples(X, "X"), counts, unit_norm or settings.model is None)
+    if isinstance(X, Samples) or X.ndim > 2:
+        layers = None if settings.model is None else settings.model._layers()
+        samples = as_samples(X, "X") if layers is None else read_inputs(layers, X, "X")
+        grey = len(X.shape) == 3 and (layers is None or spatial_axes(layers) != 1)
+        return _fit_images(samples, 1 if grey else X.shape[-1], counts, unit_norm or not layers)
     encoder = TableEncoder.fit(X, _counts_for_encoding(X, counts, settings))
     if not unit_norm:
         return Table(encoder, 1.0)
@@ -156,29 +168,26 @@ def preprocessor_from_state(state: State) -> Preprocessor:
     if state["kind"] == "as given":
         return AsGiven(shape, state["names"])
     require(state["kind"] == "images", "kind")
-    channels = _channels(shape)
+    channels = 1 if len(shape) == 2 and np.size(state["mean"]) == 1 else shape[-1]
     divisor = shaped_entry(state, "divisor", channels, at_least=math.ulp(0))
     return Images(shape, shaped_entry(state, "mean", channels), divisor)
 
 
-def _channels(shape: tuple[int, ...]) -> int:
-    return shape[-1] if len(shape) > 2 else 1
-
-
-def _fit_images(images: Array, counts: Array, unit_norm: bool) -> Images:
-    shape = images.shape[1:]
-    channels, size = _channels(shape), math.prod(shape)
-    proportions, kept = counts / counts.sum(), np.flatnonzero(counts)
+def _fit_images(X: AnySamples, channels: int, counts: Array, unit_norm: bool) -> Images:
+    images, mask, shape = values_of(X), arrays_of(X).get("mask"), X.shape[1:]
+    size, kept = math.prod(shape), np.flatnonzero(counts)
     blocks = [kept[rows] for rows in spans(len(kept), max(_CELLS_AT_ONCE // size, 1))]
+    real = np.full(len(X), size // channels) if mask is None else flat_rows(mask).sum(axis=1)
 
     def pixels(rows: Array) -> Array:
-        return images[rows].reshape(-1, channels).astype(np.float64)
+        found = images[rows] if mask is None else images[rows][mask[rows]]
+        return found.reshape(-1, channels).astype(np.float64)
 
     def moment(centre: Array, power: int) -> Array:
         total = np.zeros(channels)
         for rows in blocks:
-            offsets = ((pixels(rows) - centre) / units).reshape(len(rows), -1, channels)
-            total += proportions[rows] @ (offsets**power).mean(axis=1)
+            offsets = (pixels(rows) - centre) / units
+            total += np.repeat(counts[rows] / (counts @ real), real[rows]) @ offsets**power
         return total
 
     # Some images, and the extremes of all, stand for the values of each channel.

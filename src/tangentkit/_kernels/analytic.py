@@ -20,12 +20,15 @@ from tangentkit._base.blas import allowed_threads
 from tangentkit._base.memory import require_memory
 from tangentkit._base.namespace import AnyArray, detached, namespace, nonzero_or_one, safe_sqrt
 from tangentkit._base.pickling import look_up, reduction
+from tangentkit._base.samples import AnySamples, Samples, arrays_of, map_arrays
 from tangentkit._device.host import Device
 from tangentkit._kernels.blocks import TILE_SIZE, Prepared, Tiling
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._layers import stack
 from tangentkit._layers.dense import affine_layers
-from tangentkit._layers.inputs import input_spec, is_spatial, sample_shape
+from tangentkit._layers.dropout import has_dropout
+from tangentkit._layers.inputs import input_spec, is_spatial, read_inputs, sample_shape, shaped
+from tangentkit._layers.layer import by
 from tangentkit._layers.stack import Stack
 from tangentkit._layers.state import Covariance, KernelState
 
@@ -35,16 +38,28 @@ _CLOSE = 1e-2
 _TILE_ENTRIES, _ARRAYS = 2**16, 32
 
 
-def output_state(layers: Stack, X: AnyArray, Z: AnyArray | None) -> KernelState:
+def output_state(layers: Stack, X: AnySamples, Z: AnySamples | None) -> KernelState:
     """Return both kernels of each sample of `X` with each of `Z`, or with itself if that is None.
 
-    The samples have shape (n, *positions, channels), and the kernels (n, m) or (n, 1).
+    The samples have shape (n, *positions, channels), and the kernels (n, m) or (n, 1). A sample
+    meets itself, and not a copy, on the diagonal if `Z is X`.
     """
-    return stack.kernel(layers, input_state(layers, X, Z))
+    ours, theirs = arrays_of(X), arrays_of(X if Z is None else Z)
+    masks, adjacency = (
+        (ours[name], theirs[name]) if name in ours else None for name in ("mask", "adjacency")
+    )
+    nngp = _input_covariance(layers, ours["X"], None if Z is None else theirs["X"])
+    xp, same = namespace(cross := nngp.cross), None
+    if Z is None:
+        same = xp.ones((len(X), 1), dtype=cross.dtype, device=cross.device)
+    elif Z is X:
+        same = xp.eye(len(X), dtype=cross.dtype, device=cross.device)
+    inputs = KernelState(nngp, xp.zeros_like(cross), X.shape[-1], masks, adjacency, same)
+    return stack.kernel(layers, inputs)
 
 
-def input_state(layers: Stack, X: AnyArray, Z: AnyArray | None) -> KernelState:
-    """Return Σ = x·z / channels and Ψ = 0."""
+def _input_covariance(layers: Stack, X: AnyArray, Z: AnyArray | None) -> Covariance:
+    """Return Σ = x·z / channels."""
     xp, paired = namespace(X), _is_paired(layers)
     left = _products(X[:, None], X[:, None], paired)
     if Z is None:
@@ -55,14 +70,13 @@ def input_state(layers: Stack, X: AnyArray, Z: AnyArray | None) -> KernelState:
     if X.ndim == 2:
         one_minus_cos = xp.zeros_like(cross) if Z is None else _one_minus_cos(X, Z)
     fan_in = X.shape[-1] if affine_layers(layers)[0]._divided else 1
-    nngp = 1 / fan_in * Covariance(cross, left, right, paired, one_minus_cos)
-    return KernelState(nngp, xp.zeros_like(cross))
+    return 1 / fan_in * Covariance(cross, left, right, paired, one_minus_cos)
 
 
 def entries_per_pair(layers: Stack, shape: tuple[int, ...]) -> int:
     """Return how many entries a state's largest array has, for two samples of this shape."""
-    specs = stack.specs(layers, input_spec(layers, shape, width=1))
-    return max(math.prod(spec.positions) for spec in specs) ** (1 + _is_paired(layers))
+    found = stack.walk_specs(layers, stack.specs(layers, input_spec(layers, shape, width=1)))
+    return max(math.prod(spec.positions) for _, spec in found) ** (1 + _is_paired(layers))
 
 
 def _is_paired(layers: Stack) -> bool:
@@ -120,24 +134,30 @@ class AnalyticKernel(Kernel):
         # The choice is among subclasses of this one, so it is found by name.
         return look_up("analytic-kernel")(self.layers, self.tangent, self.name, device)
 
-    def _samples(self, X: ArrayLike, name: str) -> Array:
-        samples = super()._samples(X, name)
+    @property
+    def _is_noisy(self) -> bool:
+        return has_dropout(self.layers)
+
+    def _samples(self, X: ArrayLike, name: str) -> AnySamples:
+        samples = read_inputs(self.layers, X, name)
         if not is_spatial(self.layers):
             return samples
-        images = self._shaped(samples, name)
-        self._require_room(images)
-        return images
+        if not isinstance(samples, Samples):
+            samples = self._shaped(samples)
+        self._require_room(samples)
+        return samples
 
-    def _require_room(self, X: Array) -> None:
-        threads = allowed_threads()
+    def _require_room(self, X: AnySamples) -> None:
+        threads, positions = allowed_threads(), self._shaped(X[:0]).shape[1:-1]
         require_memory(
             threads * self._tiling(X).working_bytes,
-            f"This kernel of {X.shape[1]} × {X.shape[2]} images on {threads} threads",
+            f"This kernel of {by(positions)} {'images' if positions[1:] else 'positions'} on "
+            f"{threads} threads",
             "Use smaller images, fewer threads, or a stride in place of the first AvgPool.",
         )
 
-    def _shaped(self, X: Array, name: str = "X") -> Array:
-        return X.reshape(len(X), *sample_shape(self.layers, X.shape[1:], name))
+    def _shaped(self, X: AnySamples) -> AnySamples:
+        return shaped(X, sample_shape(self.layers, X.shape[1:], "X"))
 
     def _entry_bytes(self, X: AnyArray) -> int:
         """Return what the general engine holds for each entry, in float64."""
@@ -149,7 +169,7 @@ class AnalyticKernel(Kernel):
         return Tiling(side, working_bytes=each * side * side)
 
     def _prepare(self, X: Array, dtype: np.dtype[Any]) -> Prepared:
-        return (self._shaped(X).astype(np.float64, copy=False),)
+        return (map_arrays(lambda each: each.astype(np.float64, copy=False), self._shaped(X)),)
 
     def _block(self, left: Prepared, right: Prepared, dtype: np.dtype[Any]) -> Array:
         return self._entries(left[0], right[0]).astype(dtype, order="C", copy=False)

@@ -35,6 +35,11 @@ class BlockSource(ABC):
         """Where its matrices, and the work that is done with them, belong."""
         return HOST
 
+    @property
+    def _is_noisy(self) -> bool:
+        """Whether a sample's entry with itself exceeds that with a copy, as under dropout."""
+        return False
+
     def _samples(self, X: ArrayLike, name: str) -> AnySamples:
         """Return checked samples: one array, or `Samples` for a kernel that reads several."""
         return read_samples(X, name, allow_empty=True)

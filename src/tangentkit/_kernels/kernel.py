@@ -125,7 +125,7 @@ class Kernel(Picklable, BlockSource):
 
     def _pair(self, X: ArrayLike, Z: ArrayLike | None) -> tuple[AnySamples, AnySamples | None]:
         left = self._samples(X, "X")
-        if Z is None or Z is X:
+        if Z is None or (Z is X and not self._is_noisy):
             return left, None
         right = self._samples(Z, "Z")
         require_alike(right, "Z", left, "X")

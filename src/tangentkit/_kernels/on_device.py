@@ -14,6 +14,7 @@ from tangentkit._base.errors import ShortOfMemoryError
 from tangentkit._base.memory import format_bytes
 from tangentkit._base.namespace import AnyArray, namespace, to_numpy
 from tangentkit._base.pickling import reduction
+from tangentkit._base.samples import Samples, map_arrays, values_of
 from tangentkit._device.host import Device
 from tangentkit._device.pytorch import OutOfMemoryError
 from tangentkit._kernels.analytic import AnalyticKernel
@@ -46,7 +47,10 @@ class DeviceKernel(AnalyticKernel):
 
     def _tiling(self, X: Array) -> Tiling:
         sample, plain = self._prepare(X[:0], self._widest)[0], super()._tiling(X)
-        each = fused_entry_bytes(self.layers, tuple(sample.shape[1:]), sample.dtype, sample.device)
+        each = None
+        if not isinstance(sample, Samples):
+            shape = tuple(sample.shape[1:])
+            each = fused_entry_bytes(self.layers, shape, sample.dtype, sample.device)
         each = each or self._entry_bytes(X)
         room = min(_TILE_BYTES, int(_TILE_FRACTION * self.device.free_bytes()))
         side = min(math.isqrt(room // each), plain.max_rows if self.device.is_cpu else _MAX_ROWS)
@@ -56,11 +60,12 @@ class DeviceKernel(AnalyticKernel):
         if dtype == np.float64:
             self.device.require_float64('give the kernel dtype="float32"')
         with np.errstate(over="ignore"):
-            return (self.device.put(np.ascontiguousarray(self._shaped(X), dtype)),)
+            narrowed = map_arrays(lambda each: np.ascontiguousarray(each, dtype), self._shaped(X))
+        return (map_arrays(self.device.put, narrowed),)
 
     def _may_fit(self, prepared: Prepared, dtype: np.dtype[Any]) -> Array:
         # An image's diagonal is as costly as other entries, so each tile is checked instead.
-        if prepared[0].ndim > 2:
+        if len(prepared[0].shape) > 2:
             return np.ones(len(prepared[0]), bool)
         return super()._may_fit(prepared, dtype)
 
@@ -89,9 +94,10 @@ class DeviceKernel(AnalyticKernel):
         return self._retried(diagonal, math.isqrt(min(room // self._entry_bytes(X), len(X))) + 1, X)
 
     def _part(self, X: AnyArray, Z: AnyArray, dtype: np.dtype[Any]) -> AnyArray:
-        if (entries := fused_block(self.layers, self.tangent, X, Z)) is None:
+        entries = None if isinstance(X, Samples) else fused_block(self.layers, self.tangent, X, Z)
+        if entries is None:
             entries = self._entries(X, Z)
-        if not namespace(X).isfinite(entries).all():
+        if not namespace(entries).isfinite(entries).all():
             raise overflow(dtype)
         return entries
 
@@ -101,7 +107,7 @@ class DeviceKernel(AnalyticKernel):
             for halvings in range(max(side, 1).bit_length()):
                 with suppress(OutOfMemoryError):
                     return job(max(side >> halvings, 1))
-        needed, free = self._entry_bytes(X) * X.itemsize / 8, self.device.free_bytes()
+        needed, free = self._entry_bytes(X) * values_of(X).itemsize / 8, self.device.free_bytes()
         raise ShortOfMemoryError(
             f"Device {self.device.name} ran out of memory, even for one entry of the kernel at a "
             f"time. That needs about {format_bytes(needed)}, and {format_bytes(free)} is free.",

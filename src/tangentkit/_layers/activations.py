@@ -3,15 +3,15 @@
 import math
 import numbers
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import Any, ClassVar
 
 from tangentkit._base.errors import InputError
 from tangentkit._base.namespace import AnyArray, namespace, safe_sqrt, special
-from tangentkit._base.validation import shown
+from tangentkit._base.validation import as_positive, shown
 from tangentkit._layers.layer import Layer, Spec
-from tangentkit._layers.state import Covariance, GaussianPair, KernelState
+from tangentkit._layers.state import Covariance, GaussianPair, KernelState, Sides
 from tangentkit._layers.tape import Linearized, Tape
 
 _MAX_SLOPE = 1e100
@@ -47,7 +47,7 @@ class Activation(Layer):
 
     def _output_spec(self, spec: Spec) -> Spec:
         spec.require_gaussian()
-        return replace(spec, not_gaussian=f"the output of {spec.reader}")
+        return replace(spec, not_gaussian=spec.output, mean="known")
 
     def _kernel(self, state: KernelState) -> KernelState:
         """Σ ← E[σ(u) σ(v)] and Ψ ← Ψ E[σ′(u) σ′(v)], where (u, v) has the covariance Σ."""
@@ -56,7 +56,16 @@ class Activation(Layer):
         left, right = (self._expectations(each)[0] for each in own)
         exact = None if pair.exact_one_minus_cos is None else self._one_minus_cos(pair)
         nngp = Covariance(values, left, right, state.nngp.paired, exact)
-        return KernelState(nngp, state.ntk * slopes)
+        variances = [(each.var_u, each.var_v) for each in (pair, *own)]
+        means = partial(self._mean_products, variances, nngp.paired)
+        return replace(state, nngp=nngp, ntk=state.ntk * slopes, means=means)
+
+    def _mean_products(self, variances: list[Sides], paired: bool) -> Covariance:
+        """E[σ(u)] E[σ(v)] is the expectation for a pair that is independent."""
+        cross, left, right = (
+            self._expectations(GaussianPair(0 * (q + r), q, r))[0] for q, r in variances
+        )
+        return Covariance(cross, left, right, paired)
 
     def _apply(self, x: AnyArray, tape: Tape) -> Linearized:
         value, slopes = self._function(x), cache(lambda: self._derivative(x))
@@ -149,6 +158,27 @@ class Abs(Rectifier):
 
     _saved_name = "abs"
     _slope = -1.0
+
+
+@dataclass(frozen=True)
+class Sign(Activation):
+    """−1, 0 or 1. Its derivative is 0, so no layer before it trains."""
+
+    _saved_name = "sign"
+    _cost = 1.0
+
+    def _function(self, x: AnyArray) -> AnyArray:
+        return namespace(x).sign(x)
+
+    def _derivative(self, x: AnyArray) -> AnyArray:
+        return namespace(x).zeros_like(x)
+
+    def _expectations(self, pair: GaussianPair) -> tuple[AnyArray, AnyArray]:
+        xp, values = namespace(pair.covariance), pair.sign * (1 - self._one_minus_cos(pair))
+        return xp.where(pair.scale == 0, 0.0, values) + 0 * pair.scale, xp.zeros_like(values)
+
+    def _one_minus_cos(self, pair: GaussianPair) -> AnyArray:
+        return 2 / math.pi * pair.acute_angle
 
 
 class SmoothStep(Activation):
@@ -264,3 +294,48 @@ class Sin(Activation):
         larger = xp.exp(exponent) / 2
         smaller_less_one = xp.expm1(-2 * pair.sign * pair.covariance)
         return -pair.sign * larger * smaller_less_one, larger * (2 + smaller_less_one)
+
+
+@dataclass(frozen=True)
+class Cos(Activation):
+    """cos x."""
+
+    _saved_name = "cos"
+    _cost = 3.0
+
+    def _function(self, x: AnyArray) -> AnyArray:
+        return namespace(x).cos(x)
+
+    def _derivative(self, x: AnyArray) -> AnyArray:
+        return -namespace(x).sin(x)
+
+    def _expectations(self, pair: GaussianPair) -> tuple[AnyArray, AnyArray]:
+        sines, cosines = Sin()._expectations(pair)
+        return cosines, sines
+
+
+@dataclass(frozen=True)
+class Rbf(Activation):
+    """√2 sin(√(2γ) x + π/4), whose NNGP is the Gaussian kernel exp(−γ E[(u − v)²])."""
+
+    gamma: float = 1.0
+
+    _saved_name = "rbf"
+    _cost = 3.0
+
+    def __post_init__(self) -> None:
+        self._store(gamma=as_positive(self.gamma, "Rbf's gamma"))
+
+    def _function(self, x: AnyArray) -> AnyArray:
+        return math.sqrt(2) * namespace(x).sin(math.sqrt(2 * self.gamma) * x + math.pi / 4)
+
+    def _derivative(self, x: AnyArray) -> AnyArray:
+        frequency = math.sqrt(2 * self.gamma)
+        return math.sqrt(2) * frequency * namespace(x).cos(frequency * x + math.pi / 4)
+
+    def _expectations(self, pair: GaussianPair) -> tuple[AnyArray, AnyArray]:
+        # It is the sine plus the cosine of √(2γ) x.
+        gain = 2 * self.gamma
+        c, q, r = (gain * each for each in (pair.covariance, pair.var_u, pair.var_v))
+        sines, cosines = Sin()._expectations(GaussianPair(c, q, r, pair.exact_one_minus_cos))
+        return sines + cosines, gain * (sines + cosines)

@@ -1,5 +1,6 @@
 """Normalisation."""
 
+import operator
 from dataclasses import dataclass, replace
 
 from tangentkit._base.namespace import AnyArray, namespace
@@ -13,24 +14,23 @@ VARIANCE_FLOOR = 1e-12
 
 @dataclass(frozen=True)
 class LayerNorm(Layer):
-    """Mean 0 and variance 1 over the neurons, or over each pixel's channels. It has no weights."""
+    """Mean 0 and variance 1 over the neurons, or over each position's channels, with no weights."""
 
     _saved_name = "layer-norm"
 
     def _output_spec(self, spec: Spec) -> Spec:
-        spec.require_gaussian()
-        return spec
+        if spec.mean == "unknown":
+            spec.require_gaussian()
+        return replace(spec, mean="zero")
 
     def _kernel(self, state: KernelState) -> KernelState:
-        # At infinite width the mean over the channels is already 0, and no angle changes.
-        nngp = state.nngp
+        nngp = state.nngp.map(operator.sub, state.means()) if state.means else state.nngp
+        # Scaling changes no angle.
         cross, left, right = (_std(pair.var_u) * _std(pair.var_v) for pair in nngp.pairs())
-        return KernelState(
-            replace(
-                nngp, cross=nngp.cross / cross, left=nngp.left / left, right=nngp.right / right
-            ),
-            state.ntk / cross,
+        nngp = replace(
+            nngp, cross=nngp.cross / cross, left=nngp.left / left, right=nngp.right / right
         )
+        return replace(state, nngp=nngp, ntk=state.ntk / cross, means=None)
 
     def _apply(self, x: AnyArray, tape: Tape) -> Linearized:
         xp, centred = namespace(x), _centred(x)

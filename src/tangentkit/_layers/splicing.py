@@ -17,6 +17,7 @@ class Block:
 
     layers: tuple[Layer, ...]
     zero_output: bool
+    spatial_axes: int
 
 
 Nested: TypeAlias = "Layer | Block | Sequence[Nested]"
@@ -24,13 +25,34 @@ Nested: TypeAlias = "Layer | Block | Sequence[Nested]"
 
 def as_layers(owner: str, given: Sequence[Any], replaced: dict[str, Any]) -> tuple[Layer, ...]:
     """Return checked layers. `dataclasses.replace` passes them by name, in `replaced`."""
-    if "layers" in replaced and not given:
-        given = (replaced.pop("layers"),)
+    named = _argument(owner, "layers", given, replaced)
+    if not (layers := _checked(owner, given or [named])):
+        raise InputError(f"{owner}() needs at least one layer, such as Dense().")
+    return layers
+
+
+def as_branches(
+    owner: str, given: Sequence[Any], replaced: dict[str, Any]
+) -> tuple[tuple[Layer, ...], ...]:
+    branches = _argument(owner, "branches", given, replaced)
+    if len(branches) < 2:
+        raise InputError(
+            f"{owner}() needs at least two branches, each a list of layers, as in "
+            f"{owner}([Dense()], [])."
+        )
+    return tuple(_checked(owner, [branch]) for branch in branches)
+
+
+def _argument(owner: str, name: str, given: Sequence[Any], replaced: dict[str, Any]) -> Any:
+    if name in replaced and not given:
+        given = replaced.pop(name)
     if replaced:
         raise TypeError(f"{owner}() got an unexpected keyword argument {next(iter(replaced))!r}.")
+    return given
+
+
+def _checked(owner: str, given: Sequence[Any]) -> tuple[Layer, ...]:
     layers = tuple(_spliced(owner, given))
-    if not layers:
-        raise InputError(f"{owner}() needs at least one layer, such as Dense().")
     for index, layer in enumerate(layers):
         if not isinstance(layer, Layer):
             raise TypeError(f"{owner}'s layers[{index}] {not_a_layer(layer)}")
@@ -51,9 +73,11 @@ def _spliced(owner: str, given: Sequence[Any]) -> Iterator[Any]:
     while lists:
         for item in lists[-1]:
             if isinstance(item, Block):
-                if item.zero_output:
+                if item.zero_output or item.spatial_axes != 2:
+                    option = "zero_output=True" if item.zero_output else "spatial_axes"
                     raise InputError(
-                        "A nested Sequential has zero_output=True. Set it on the outer one."
+                        f"A nested Sequential has {option}. Set it on the outer one, and nest only "
+                        "its layers."
                     )
                 item = item.layers
             if isinstance(item, list | tuple):
@@ -77,8 +101,8 @@ def _check_size(owner: str, layers: tuple[Layer, ...]) -> None:
         branches = [inner for part in branches for layer in part for inner in layer._branches]
     if branches:
         raise InputError(
-            f"Residuals are nested too deeply: the limit is {_MAX_NESTING}. Put them one "
-            "after another."
+            f"Residuals and other branches are nested too deeply: the limit is {_MAX_NESTING}. Put "
+            "them one after another."
         )
 
 

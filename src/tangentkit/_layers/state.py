@@ -9,9 +9,11 @@ with itself, and (n, m, *positions, *positions) if it is `paired`: each with eve
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeAlias
 
 from tangentkit._base.namespace import (
     AnyArray,
@@ -112,10 +114,23 @@ class Covariance:
         """How many axes of positions a sample has."""
         return (self.cross.ndim - 2) // (1 + self.paired)
 
-    def map(self, function: Callable[[AnyArray], AnyArray]) -> Covariance:
-        return Covariance(
-            function(self.cross), function(self.left), function(self.right), self.paired
-        )
+    @property
+    def positions(self) -> tuple[int, ...]:
+        return tuple(self.cross.shape[2 : 2 + self.rank])
+
+    def map(self, function: Callable[..., AnyArray], *others: Covariance) -> Covariance:
+        """Apply a function to each of the three arrays, and to the same of any `others`."""
+        parts = zip(*((each.cross, each.left, each.right) for each in (self, *others)), strict=True)
+        cross, left, right = (function(*part) for part in parts)
+        return Covariance(cross, left, right, self.paired)
+
+    def identity(self) -> AnyArray:
+        """Return 1 between each position and itself, and 0 between others."""
+        if not self.paired:
+            return 1.0
+        xp, cross = namespace(self.cross), self.cross
+        eye = xp.eye(math.prod(self.positions), dtype=cross.dtype, device=cross.device)
+        return xp.reshape(eye, cross.shape[2:])
 
     def pairs(self) -> tuple[GaussianPair, GaussianPair, GaussianPair]:
         """Return the Gaussians behind `cross`, `left` and `right`."""
@@ -128,7 +143,7 @@ class Covariance:
 
     def same_positions(self, kernel: AnyArray) -> AnyArray:
         """Return the entries between each position and itself, along one last axis."""
-        shape = (*kernel.shape[:2], math.prod(kernel.shape[2 : 2 + self.rank]))
+        shape = (*kernel.shape[:2], math.prod(self.positions))
         xp = namespace(kernel)
         if not self.paired:
             return xp.reshape(kernel, shape)
@@ -144,9 +159,7 @@ class Covariance:
                 return self
             bias = self.map(lambda kernel: namespace(kernel).zeros_like(kernel) + other)
             other = replace(bias, one_minus_cos=0.0)
-        total = Covariance(
-            self.cross + other.cross, self.left + other.left, self.right + other.right, self.paired
-        )
+        total = self.map(operator.add, other)
         if self.one_minus_cos is None or other.one_minus_cos is None:
             return total
         return replace(total, one_minus_cos=total._part_from(self) + total._part_from(other))
@@ -165,21 +178,74 @@ class Covariance:
         if not self.paired:
             return own, own
         variances, xp = self.same_positions(own), namespace(own)
-        samples, positions, ones = own.shape[:2], own.shape[2 : 2 + self.rank], (1,) * self.rank
+        samples, positions, ones = own.shape[:2], self.positions, (1,) * self.rank
         return (
             xp.reshape(variances, (*samples, *positions, *ones)),
             xp.reshape(variances, (*samples, *ones, *positions)),
         )
 
 
+# Something for each sample on the left, and for each on the right, along the first axis.
+Sides: TypeAlias = tuple[AnyArray, AnyArray]
+
+
 @dataclass(frozen=True)
 class KernelState:
     nngp: Covariance  # Σ
     ntk: AnyArray  # Ψ, shaped as `nngp.cross`
+    channels: int = 1  # A layer with no width of its own counts 1.
+    masks: Sides | None = None
+    adjacency: Sides | None = None
+    same: AnyArray | None = None  # (n, m): ones where a sample meets itself, and not a copy.
+    # Gives the products of the means over the channels, unless they are 0. Only LayerNorm asks.
+    means: Callable[[], Covariance] | None = None
 
     def map(self, function: Callable[[AnyArray], AnyArray]) -> KernelState:
         """Apply a linear map of positions, which acts on both kernels alike."""
-        return KernelState(self.nngp.map(function), function(self.ntk))
+        return self._mapped(lambda each: each.map(function), function(self.ntk))
+
+    def weighted(self, weights: Sides) -> KernelState:
+        """Multiply each position of each sample by its own weight."""
+        ones, xp = (1,) * (self.nngp.rank * self.nngp.paired), namespace(self.ntk)
+
+        def weigh(kernel: AnyArray, a: AnyArray, b: AnyArray) -> AnyArray:
+            b = xp.reshape(b, (*b.shape[:2], *ones, *b.shape[2:]))
+            return kernel * (xp.reshape(a, (*a.shape, *ones)) * b)
+
+        return self._between(weigh, weights)
+
+    def mixed(self, matrices: Sides) -> KernelState:
+        """Multiply each sample's positions by its own square matrix: K ← A K Bᵀ."""
+        xp = namespace(self.ntk)
+
+        def mix(kernel: AnyArray, a: AnyArray, b: AnyArray) -> AnyArray:
+            square = xp.reshape(kernel, (*kernel.shape[:2], *a.shape[2:]))
+            return xp.reshape(a @ square @ b.mT, kernel.shape)
+
+        return self._between(mix, matrices)
 
     def __add__(self, other: KernelState) -> KernelState:
-        return KernelState(self.nngp + other.nngp, self.ntk + other.ntk)
+        """Add an independent term. At most one of the two has a mean."""
+        nngp, ntk = self.nngp + other.nngp, self.ntk + other.ntk
+        return replace(self, nngp=nngp, ntk=ntk, means=self.means or other.means)
+
+    def __rmul__(self, factor: float) -> KernelState:
+        return self._mapped(lambda each: factor * each, factor * self.ntk)
+
+    def _between(self, function: Callable[..., AnyArray], sides: Sides) -> KernelState:
+        a, b = (
+            namespace(side).reshape(side, (*own.shape[:2], *side.shape[1:]))
+            for side, own in zip(sides, (self.nngp.left, self.nngp.right), strict=True)
+        )
+
+        def apply(each: Covariance) -> Covariance:
+            parts = (each.cross, a, b), (each.left, a, a), (each.right, b, b)
+            cross, left, right = (function(*part) for part in parts)
+            return Covariance(cross, left, right, each.paired)
+
+        return self._mapped(apply, function(self.ntk, a, b))
+
+    def _mapped(self, function: Callable[[Covariance], Covariance], ntk: AnyArray) -> KernelState:
+        means = self.means
+        mapped = None if means is None else lambda: function(means())
+        return replace(self, nngp=function(self.nngp), ntk=ntk, means=mapped)

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeAlias
 
+import numpy as np
+
 from tangentkit._base.namespace import AnyArray, like, namespace, to_numpy
 from tangentkit._layers.weights import Weights
-from tangentkit._layers.windows import Window
 
 Function: TypeAlias = Callable[[AnyArray], AnyArray]
 
@@ -33,12 +34,37 @@ def _through(functions: list[Function], x: AnyArray) -> AnyArray:
     return x
 
 
+def scaled(x: AnyArray, factors: AnyArray) -> Linearized:
+    return Linearized(x * factors, lambda vector: vector * factors, lambda vector: vector * factors)
+
+
+def joined(
+    parts: Sequence[Linearized],
+    value: AnyArray,
+    vjp: Callable[[AnyArray], Iterable[AnyArray]],
+    jvp: Callable[..., AnyArray],
+) -> Linearized:
+    """Compose `parts`, which read the same inputs, with a function of all their values."""
+    vjps, jvps = [part.vjp for part in parts], [part.jvp for part in parts]
+    return Linearized(
+        value,
+        lambda cotangent: sum(f(each) for f, each in zip(vjps, vjp(cotangent), strict=True)),
+        lambda tangent: jvp(*(f(tangent) for f in jvps)),
+    )
+
+
 class Tape(Protocol):
-    def affine(self, x: AnyArray, window: Window | None = None) -> Linearized:
-        """Apply the next weights to each position's channels, or to each window of them."""
+    mask: AnyArray | None  # Ones and zeros, for the positions that reach the current layer.
+    adjacency: AnyArray | None
+
+    def affine(self, x: AnyArray) -> Linearized:
+        """Apply the next weights to each position's channels."""
 
     def numpy_function(self, x: AnyArray, function: Function, derivative: Function) -> AnyArray:
         """Apply a function of each entry that takes only NumPy arrays."""
+
+    def dropout(self, x: AnyArray, rate: float) -> AnyArray:
+        """Return a factor for each entry: 0 at this rate, and otherwise 1 / (1 − rate)."""
 
 
 @dataclass(eq=False)
@@ -54,23 +80,27 @@ class LayerCall:
 
 
 class RecordingTape:
-    def __init__(self, weights: Iterable[Weights]) -> None:
-        self._weights = iter(weights)
-        self.calls: list[LayerCall] = []
+    """`seeds` has one number for each sample, which fixes what dropout does to it."""
 
-    def affine(self, x: AnyArray, window: Window | None = None) -> Linearized:
-        if window is None:
-            return self._dense(x)
-        shape = x.shape
-        patches = Linearized(
-            window.patches(x), lambda cotangent: window.unpatch(cotangent, shape), window.patches
-        )
-        return chained([patches, self._dense(patches.value)])
+    def __init__(
+        self,
+        weights: Iterable[Weights],
+        mask: AnyArray | None,
+        adjacency: AnyArray | None,
+        seeds: Iterable[int],
+    ) -> None:
+        self._weights, self.mask, self.adjacency = iter(weights), mask, adjacency
+        self._generators = [np.random.default_rng(seed) for seed in seeds]
+        self.calls: list[LayerCall] = []
 
     def numpy_function(self, x: AnyArray, function: Function, derivative: Function) -> AnyArray:
         return like(function(to_numpy(x)), x)
 
-    def _dense(self, x: AnyArray) -> Linearized:
+    def dropout(self, x: AnyArray, rate: float) -> AnyArray:
+        draws = np.reshape([rng.random(x.shape[1:]) for rng in self._generators], x.shape)
+        return like((draws >= rate) / (1 - rate), x)
+
+    def affine(self, x: AnyArray) -> Linearized:
         weights, xp, shape = next(self._weights), namespace(x), x.shape
         call = LayerCall(weights, xp.reshape(x, (-1, shape[-1])))
         output_shape = (*shape[:-1], len(weights.matrix))

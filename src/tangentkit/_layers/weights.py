@@ -6,14 +6,13 @@ import numpy as np
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.namespace import AnyArray, namespace
-from tangentkit._layers.windows import Window
 
 
 @dataclass(frozen=True, eq=False)
 class Weights:
     """x ↦ weight_scale · matrix x + bias_scale · bias.
 
-    A convolution's matrix reshapes to (channels out, height, width, channels in).
+    A convolution's matrix reshapes to (channels out, *window, channels in).
     """
 
     matrix: Array
@@ -45,15 +44,17 @@ class WeightSpec:
     positions: int  # How many places in one sample share the weights.
     weight_scale: float
     bias_scale: float
-    window: Window | None = None
     trainable: bool = True
-    # The matrix starts as ±1 if `signs`, and otherwise as N(0, init_std²). The bias is N(0, 1).
+    # The matrix starts as ±1 if `signs`, and otherwise as N(0, init_std²).
     signs: bool = False
     init_std: float = 1.0
+    bias_init_std: float = 1.0
 
     def draw(self, rng: np.random.Generator) -> Weights:
         shape = self.fan_out, self.fan_in
         matrix = rng.choice([-1.0, 1.0], shape) if self.signs else rng.standard_normal(shape)
         matrix *= self.init_std
         bias = rng.standard_normal(self.fan_out) if self.bias_scale else np.zeros(self.fan_out)
-        return Weights(matrix, bias, self.weight_scale, self.bias_scale, self.trainable)
+        return Weights(
+            matrix, self.bias_init_std * bias, self.weight_scale, self.bias_scale, self.trainable
+        )

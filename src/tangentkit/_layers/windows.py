@@ -1,19 +1,10 @@
-"""A window that slides along the axes of an image."""
+"""A window that slides along one axis of positions."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tangentkit._base.errors import InputError
 from tangentkit._base.namespace import AnyArray, namespace
-from tangentkit._base.validation import as_count, shown
-
-_MAX_PIXELS = 10_000
-
-
-def as_pixels(value: object, name: str) -> int:
-    if (pixels := as_count(value, name)) > _MAX_PIXELS:
-        raise InputError(f"{name} is {shown(pixels)} pixels; the limit is {_MAX_PIXELS:,}.")
-    return pixels
 
 
 @dataclass(frozen=True)
@@ -55,32 +46,66 @@ class Window:
 
     def scatter(self, parts: Sequence[AnyArray], axis: int, length: int) -> AnyArray:
         """Apply the transpose of `gather`, for an axis of that `length`."""
-        before, after = self.margins(length)
-        padded = _zeros(parts[0], axis, before + length + after)
+        padded = _zeros(parts[0], axis, self._padded_length(length))
         for place, part in enumerate(parts):
             padded[_along([axis], self._stops(place, length))] += part
+        return self._unpad(padded, axis, length)
+
+    def output_mask(self, mask: AnyArray, axis: int) -> AnyArray:
+        """An output is real if the sample, cut to its length, would have it too."""
+        return math.prod(self.gather(mask, axis)) if self.padding == "valid" else mask
+
+    def _padded_length(self, length: int) -> int:
+        return length + sum(self.margins(length))
+
+    def _unpad(self, padded: AnyArray, axis: int, length: int) -> AnyArray:
+        before, after = self.margins(length)
         if self.padding == "circular":
             for index in (*range(before), *range(before + length, before + length + after)):
                 wrapped = before + (index - before) % length
                 padded[_along([axis], wrapped)] += padded[_along([axis], index)]
         return padded[_along([axis], slice(before, before + length))]
 
-    def patches(self, images: AnyArray) -> AnyArray:
-        """Put each window's pixels side by side, with their channels varying fastest."""
-        for axis in reversed(range(1, images.ndim - 1)):
-            images = namespace(images).concat(self.gather(images, axis), axis=-1)
-        return images
-
-    def unpatch(self, patches: AnyArray, shape: tuple[int, ...]) -> AnyArray:
-        """Apply the transpose of `patches`, for images of that `shape`."""
-        for axis in range(1, len(shape) - 1):
-            step = patches.shape[-1] // self.size
-            parts = [patches[..., k * step : (k + 1) * step] for k in range(self.size)]
-            patches = self.scatter(parts, axis, shape[axis])
-        return patches
-
     def _stops(self, place: int, length: int) -> slice:
         return slice(place, place + (self.output_length(length) - 1) * self.stride + 1, self.stride)
+
+
+class TransposedWindow(Window):
+    """A window of stride 1, over inputs that are set `stride` apart with zeros between."""
+
+    def output_length(self, length: int) -> int:
+        return length * self.stride + self._overhang * (self.padding == "valid")
+
+    def margins(self, length: int) -> tuple[int, int]:
+        dropped = 0 if self.padding == "valid" else self._overhang // 2
+        return self.size - 1 - dropped, self.output_length(0) + dropped
+
+    def pad(self, x: AnyArray, axis: int) -> AnyArray:
+        xp, shape = (
+            namespace(x),
+            (*x.shape[:axis], x.shape[axis] * self.stride, *x.shape[axis + 1 :]),
+        )
+        spread = xp.stack([x, *[xp.zeros_like(x)] * (self.stride - 1)], axis=axis + 1)
+        return super().pad(xp.reshape(spread, shape), axis)
+
+    def output_mask(self, mask: AnyArray, axis: int) -> AnyArray:
+        xp, extra = namespace(mask), self.output_length(0)
+        places = xp.arange(self.output_length(mask.shape[axis]), device=mask.device)
+        return xp.take(mask, xp.clip(places - extra, 0, None) // self.stride, axis=axis)
+
+    @property
+    def _overhang(self) -> int:
+        return max(self.size - self.stride, 0)
+
+    def _padded_length(self, length: int) -> int:
+        return self.output_length(length) + self.size - 1
+
+    def _unpad(self, padded: AnyArray, axis: int, length: int) -> AnyArray:
+        spread = super()._unpad(padded, axis, length * self.stride)
+        return spread[_along([axis], slice(None, None, self.stride))]
+
+    def _stops(self, place: int, length: int) -> slice:
+        return slice(place, place + self.output_length(length))
 
 
 def _along(axes: Sequence[int], index: slice | int) -> tuple[slice | int, ...]:

@@ -12,6 +12,7 @@ from tangentkit._base.validation import as_count, as_generator, shown
 from tangentkit._device.choice import DeviceLike, as_device
 from tangentkit._kernels.fused.choice import kernel_of
 from tangentkit._kernels.kernel import Kernel
+from tangentkit._layers.dropout import has_dropout
 from tangentkit._layers.layer import Frozen
 from tangentkit._layers.stack import Stack
 from tangentkit._models.network import Network
@@ -51,7 +52,7 @@ class Architecture(Frozen, ABC):
         input_shape : tuple of int, or int
             The shape of one sample, `X.shape[1:]`.
         width : int
-            Neurons in each hidden layer, or channels in each hidden convolution.
+            Neurons or channels in each hidden layer that has no `width` of its own.
         n_outputs : int
         random_state : int, NumPy generator or None
         device : str or torch.device, optional
@@ -72,7 +73,9 @@ class Architecture(Frozen, ABC):
         n_weights = sum(spec.fan_in * spec.fan_out for spec in specs)
         require_memory(8 * n_weights, f"A network of width {width:,}", "Use a smaller width.")
         copies = draw_copies(specs, self.zero_output, rng)
-        return StackNetwork(self, shape, width, n_outputs, copies)._on(as_device(device))
+        seed = int(rng.integers(2**63)) if has_dropout(self._layers()) else None
+        network = StackNetwork(self, shape, width, n_outputs, copies, _dropout_seed=seed)
+        return network._on(as_device(device))
 
     @abstractmethod
     def _layers(self) -> Stack: ...

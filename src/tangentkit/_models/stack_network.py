@@ -13,6 +13,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from tangentkit._base.arrays import Array, all_finite, spans
+from tangentkit._base.duplicates import row_hashes
 from tangentkit._base.errors import InputError
 from tangentkit._base.namespace import (
     namespace,
@@ -20,6 +21,7 @@ from tangentkit._base.namespace import (
     to_numpy,
 )
 from tangentkit._base.pickling import State
+from tangentkit._base.samples import AnySamples, arrays_of, values_of, with_values
 from tangentkit._device.choice import restored
 from tangentkit._device.host import HOST, Device
 from tangentkit._kernels.empirical.factors import Factors, Outer
@@ -27,7 +29,7 @@ from tangentkit._kernels.empirical.gradients import Gradients, LinearUse, Pullba
 from tangentkit._kernels.tiles import overflow
 from tangentkit._layers import stack
 from tangentkit._layers.dense import Affine
-from tangentkit._layers.inputs import input_spec, sample_shape
+from tangentkit._layers.inputs import input_spec, read_inputs, sample_shape, shaped
 from tangentkit._layers.stack import Stack
 from tangentkit._layers.tape import LayerCall, Linearized, RecordingTape
 from tangentkit._layers.weights import Weights, WeightSpec
@@ -49,7 +51,7 @@ def weight_specs(
     readout = max(index for index, layer in enumerate(layers) if isinstance(layer, Affine))
     spec = input_spec(layers, input_shape, width, "the network's input")
     top = replace(stack.specs(layers[:readout], spec)[-1], width=n_outputs)
-    return stack.init(layers[:readout], spec) + stack.init(layers[readout:], top)
+    return stack.init(layers[:readout], spec) + layers[readout]._with(width=None)._init(top)
 
 
 def draw_copies(specs: list[WeightSpec], zero_output: bool, rng: np.random.Generator) -> Copies:
@@ -77,6 +79,7 @@ class StackNetwork(Network):
     n_outputs: int
     _copies: Copies = field(repr=False)
     _device: Device = HOST
+    _dropout_seed: int | None = None
 
     def __repr__(self) -> str:
         device = "" if self._device.is_host else f", device={self._device.name!r}"
@@ -120,11 +123,18 @@ class StackNetwork(Network):
         entries = sum(spec.positions * (spec.fan_in + 2 * spec.fan_out) for spec in self._specs)
         return 8 * entries * len(self._copies)
 
+    def _samples(self, X: Any, name: str, *, allow_empty: bool = False) -> AnySamples:
+        values = super()._samples(values_of(X), name, allow_empty=allow_empty)
+        return read_inputs(self._layers, with_values(X, values), name)
+
     def _forward(self, X: Array) -> tuple[list[Linearized], list[LayerCall]]:
         """Return each copy's pass, and the calls of all the trainable weights."""
-        x = self._device.put(X, np.float64).reshape(len(X), *self._read_as)
-        tapes = [RecordingTape(weights) for weights in self._copies]
-        passes = [stack.apply(self._layers, x, tape) for tape in tapes]
+        X, seed = shaped(X, self._read_as), self._dropout_seed
+        seeds = [] if seed is None else [seed ^ each for each in row_hashes(X).tolist()]
+        arrays = {name: self._device.put(each, np.float64) for name, each in arrays_of(X).items()}
+        mask, adjacency = arrays.get("mask"), arrays.get("adjacency")
+        tapes = [RecordingTape(weights, mask, adjacency, seeds) for weights in self._copies]
+        passes = [stack.apply(self._layers, arrays["X"], tape) for tape in tapes]
         return passes, [call for tape in tapes for call in tape.calls]
 
     def _vjp(self, X: Array) -> tuple[Array, Pullback]:

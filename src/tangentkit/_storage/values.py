@@ -1,6 +1,5 @@
 """An estimator's state as JSON values, with its arrays kept apart."""
 
-import dataclasses
 import inspect
 import math
 from collections.abc import Mapping
@@ -46,8 +45,7 @@ def encode(value: Any, arrays: dict[str, Array]) -> Any:
         arrays[name] = value
         return {"$array": name}
     name = _part_name(value)
-    fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-    return {"$part": name, "fields": encode(fields, arrays)}
+    return {"$part": name, "fields": encode(value._stated(), arrays)}
 
 
 def decode(value: Any, arrays: Mapping[str, Array]) -> Any:

@@ -11,7 +11,9 @@ from tangentkit._base.errors import InputError
 from tangentkit._base.pickling import Picklable, State
 from tangentkit._base.validation import shown
 from tangentkit._device.host import HOST
-from tangentkit._layers import combinators, dense, stack
+from tangentkit._layers import combinators, stack
+from tangentkit._layers.conv import Conv
+from tangentkit._layers.dense import Dense, PaperDense
 from tangentkit._layers.inputs import input_spec
 from tangentkit._layers.layer import Layer, Spec
 from tangentkit._layers.pooling import Flatten
@@ -26,7 +28,8 @@ def export(network: Network) -> nn.Module:
     """Return a built-in network as a float64 module with the same outputs and kernel.
 
     The module has its own copy of the weights, and frozen layers need no gradient. Like
-    `network.predict`, it takes channels-last images and returns shape (n,) for one output.
+    `network.predict`, it takes channels-last images and returns shape (n,) for one output. It takes
+    any `mask` and `adjacency` as keywords. Its `Dropout` is PyTorch's, which `eval()` turns off.
 
     Parameters
     ----------
@@ -48,28 +51,43 @@ class ExportedNetwork(Picklable, nn.Module):
         super().__init__()
         self.input_shape, self._read_as = network.input_shape, network._read_as
         layers, spec = network._layers, input_spec(network._layers, self.input_shape, network.width)
+        self.layers = layers
         self.copies = nn.ModuleList(_modules(layers, spec, iter(each)) for each in network._copies)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(
+        self, x: Tensor, mask: Tensor | None = None, adjacency: Tensor | None = None
+    ) -> Tensor:
         if tuple(x.shape[1:]) != self.input_shape:
             raise InputError(
                 f"The samples have shape {tuple(x.shape[1:])}, but the network takes shape "
                 f"{self.input_shape}. Give one sample per row, with an image's channels last."
             )
         x = x.reshape(x.shape[0], *self._read_as).to(next(self.parameters()).dtype)
-        return torch.stack([copy(x) for copy in self.copies]).sum(0).squeeze(1)
+        if mask is None and adjacency is None:
+            return torch.stack([copy(x) for copy in self.copies]).sum(0).squeeze(1)
+        if mask is not None:
+            x, mask = torch.where(mask[..., None] > 0, x, 0), mask.to(x.dtype)
+        adjacency = None if adjacency is None else adjacency.to(x.dtype)
+        outputs = [
+            stack.apply(self.layers, x, _AutogradTape(copy, mask, adjacency)).value
+            for copy in self.copies
+        ]
+        return torch.stack(outputs).sum(0).squeeze(1)
 
 
 def _modules(layers: stack.Stack, spec: Spec, weights: Iterator[Weights]) -> nn.Sequential:
     modules = nn.Sequential()
     for layer, inputs in zip(layers, stack.specs(layers, spec), strict=False):
-        # These three cases fix the names in `state_dict()`. Any layer would run by the last.
-        if isinstance(layer, dense.Affine):
-            modules.append(Affine(next(weights), layer._window))
+        # These cases fix the names in `state_dict()`. Any layer would run by the last.
+        windows = layer._windows(len(inputs.positions)) if type(layer) is Conv else []
+        if isinstance(layer, Dense | PaperDense):
+            modules.append(Affine(next(weights), None))
+        elif len(windows) == 2 and windows[0] == windows[1]:
+            modules.append(Affine(next(weights), windows[0]))
         elif isinstance(layer, combinators.Residual):
             modules.append(Residual(_modules(layer.layers, inputs, weights)))
         elif inputs.positions or not isinstance(layer, Flatten):
-            own = [Affine(next(weights), each.window) for each in layer._init(inputs)]
+            own = [Affine(next(weights), None) for _ in layer._init(inputs)]
             modules.append(ExportedLayer(layer, own))
     return modules
 
@@ -84,18 +102,24 @@ class ExportedLayer(Picklable, nn.Module):
             self.add_module(str(index), affine)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.layer._apply(x, _AutogradTape(self.children())).value
+        return self.layer._apply(x, _AutogradTape(self)).value
 
     def extra_repr(self) -> str:
         return repr(self.layer)
 
 
 class _AutogradTape:
-    def __init__(self, affines: Iterator[nn.Module]) -> None:
-        self._affines = affines
+    def __init__(
+        self, module: nn.Module, mask: Tensor | None = None, adjacency: Tensor | None = None
+    ) -> None:
+        self._affines = (each for each in module.modules() if isinstance(each, Affine))
+        self._training, self.mask, self.adjacency = module.training, mask, adjacency
 
-    def affine(self, x: Tensor, window: Window | None = None) -> Linearized:
-        return Linearized(next(self._affines)(x), _left_to_autograd, _left_to_autograd)
+    def affine(self, x: Tensor) -> Linearized:
+        return Linearized(next(self._affines).on_patches(x), _left_to_autograd, _left_to_autograd)
+
+    def dropout(self, x: Tensor, rate: float) -> Tensor:
+        return nn.functional.dropout(torch.ones_like(x), rate, self._training)
 
     def numpy_function(self, x: Tensor, function: Function, derivative: Function) -> Tensor:
         return _through_numpy(x, function, derivative)
@@ -133,11 +157,18 @@ class Affine(Picklable, nn.Module):
         super()._unpack(state | {"window": state["window"] and Window(*state["window"])})
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.window:
-            padded = self.window.pad(self.window.pad(x, 1), 2)
-            x = self.linear(padded.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-        else:
-            x = self.linear(x)
+        if not self.window:
+            return self._scaled(self.linear(x))
+        padded = self.window.pad(self.window.pad(x, 1), 2)
+        return self._scaled(self.linear(padded.permute(0, 3, 1, 2)).permute(0, 2, 3, 1))
+
+    def on_patches(self, x: Tensor) -> Tensor:
+        if not self.window:
+            return self(x)
+        filters: Any = self.linear.weight
+        return self._scaled(x @ filters.permute(0, 2, 3, 1).flatten(1).T)
+
+    def _scaled(self, x: Tensor) -> Tensor:
         x = self.weight_scale * x
         return x if self.bias is None else x + self.bias_scale * self.bias
 

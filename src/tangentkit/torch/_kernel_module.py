@@ -3,19 +3,24 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from tangentkit._base.arrays import spans
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import require_memory
+from tangentkit._base.namespace import like
 from tangentkit._base.pickling import Picklable
+from tangentkit._base.samples import Samples, arrays_of, require_alike
 from tangentkit._base.validation import as_choice, as_flag, as_samples, shown
 from tangentkit._kernels.analytic import entries_per_pair, output_state
 from tangentkit._layers import stack
+from tangentkit._layers.dropout import has_dropout
 from tangentkit._layers.elementwise import Elementwise
-from tangentkit._layers.inputs import sample_shape
+from tangentkit._layers.inputs import read_inputs, sample_shape, shaped
 from tangentkit._layers.layer import Layer
 from tangentkit._layers.stack import Stack
 from tangentkit._models.architecture import Architecture
@@ -68,12 +73,12 @@ class KernelModule(Picklable, nn.Module):
             values = [getattr(layer, name) for layer in layers if _has_scales(layer)]
             setattr(self, name, nn.Parameter(torch.tensor(values, dtype=torch.float64)))
 
-    def forward(self, X: Tensor, Z: Tensor | None = None) -> Tensor:
+    def forward(self, X: Tensor | Samples, Z: Tensor | Samples | None = None) -> Tensor:
         """Return the kernel of every row of `X` with every row of `Z`.
 
         Parameters
         ----------
-        X, Z : float32 or float64 tensor with one sample per row
+        X, Z : float32 or float64 tensor with one sample per row, or `Samples` of tensors
             Images have their channels last. `Z=None` means `X`, and gives an exactly symmetric
             result in about half the time.
 
@@ -81,22 +86,22 @@ class KernelModule(Picklable, nn.Module):
         -------
         Tensor of shape (len(X), len(Z)), on their device and in their dtype
         """
-        symmetric, Z = Z is None or Z is X, X if Z is None else Z
-        _check_pair(X, Z)
         layers = self.model._layers()
-        shape = sample_shape(layers, tuple(X.shape[1:]), "X")
-        scales = [self._scale(name, X) for name in _SCALES if self.trainable]
-        side = _tile_side(layers, shape, X)
+        symmetric = Z is None or (Z is X and not has_dropout(layers))
+        left, right = _read(layers, X, X if Z is None else Z)
+        values, n, m = left["X"], len(left["X"]), len(right["X"])
+        scales = [self._scale(name, values) for name in _SCALES if self.trainable]
+        side = _tile_side(layers, tuple(values.shape[1:]), values)
         (K,) = TiledSum(
-            partial(_block, layers, self.kernel == "ntk"),
-            rows=spans(len(X), side),
-            columns=None if symmetric else spans(len(Z), side),
-            inputs=["i", "j", *("" for _ in scales)],
-            outputs=[("ij", (len(X), len(Z)))],
-        )(X.reshape(len(X), *shape), Z.reshape(len(Z), *shape), *scales)
+            partial(_block, layers, self.kernel == "ntk", list(left)),
+            rows=spans(n, side),
+            columns=None if symmetric else spans(m, side),
+            inputs=["i"] * len(left) + ["j"] * len(right) + [""] * len(scales),
+            outputs=[("ij", (n, m))],
+        )(*left.values(), *right.values(), *scales)
         if not K.detach().isfinite().all():
             raise InputError(
-                f"The kernel overflows {X.dtype}. Rescale the samples, or lower weight_std."
+                f"The kernel overflows {values.dtype}. Rescale the samples, or lower weight_std."
             )
         return K.triu() + K.triu(1).mT if symmetric else K
 
@@ -122,9 +127,12 @@ def _has_scales(layer: Layer) -> bool:
     return all(hasattr(layer, name) for name in _SCALES)
 
 
-def _block(layers: Stack, tangent: bool, tile: Tile, parts: Sequence[Tensor]) -> list[Tensor]:
-    X, Z, *scales = parts
-    if scales:
+def _block(
+    layers: Stack, tangent: bool, names: list[str], tile: Tile, parts: Sequence[Tensor]
+) -> list[Tensor]:
+    tensors: Any = iter(parts)
+    X, Z = (Samples._of(dict(zip(names, tensors, strict=False))) for _ in "XZ")
+    if scales := list(tensors):
         fields = (dict(zip(_SCALES, each, strict=True)) for each in zip(*scales, strict=True))
         layers = stack.mapped(
             layers, lambda layer: layer._with(**next(fields)) if _has_scales(layer) else layer
@@ -141,6 +149,27 @@ def _tile_side(layers: Stack, shape: tuple[int, ...], X: Tensor) -> int:
         advice = "Use smaller images, float32, or a stride in place of the first AvgPool."
         require_memory(arrays * pair_bytes, "The gradient of one entry of this kernel", advice)
     return max(math.isqrt(int(min(array_bytes, graph_bytes / arrays) // pair_bytes)), 1)
+
+
+def _read(layers: Stack, X: Any, Z: Any) -> list[dict[str, Any]]:
+    """Return each side's checked tensors, in one dtype and the shape that the stack reads."""
+    values = [
+        each._tensors.get("X", each.X) if isinstance(each, Samples) else each for each in (X, Z)
+    ]
+    _check_pair(*values)
+    sides, checked = [], []
+    for name, given, own in zip("XZ", (X, Z), values, strict=True):
+        host = given if isinstance(given, Samples) else np.empty((0, *own.shape[1:]))
+        checked.append(read_inputs(layers, host, name))
+        others = arrays_of(host) | dict(getattr(given, "_tensors", {})) | {"X": own}
+        tensors: Any = {
+            key: like(each, own) if isinstance(each, np.ndarray) else each.to(own)
+            for key, each in others.items()
+        }
+        shape = sample_shape(layers, tuple(own.shape[1:]), name)
+        sides.append(arrays_of(shaped(Samples._of(tensors), shape)))
+    require_alike(checked[1], "Z", checked[0], "X")
+    return sides
 
 
 def _check_pair(X: Tensor, Z: Tensor) -> None:
@@ -166,8 +195,3 @@ def _check_pair(X: Tensor, Z: Tensor) -> None:
     for name, samples in (("X", X), ("Z", Z)):
         if samples.ndim < 2 or 0 in samples.shape[1:] or not samples.detach().isfinite().all():
             as_samples(samples, name)  # It words the error, from a copy on the host.
-    if X.shape[1:] != Z.shape[1:]:
-        raise InputError(
-            f"The samples of Z have shape {tuple(Z.shape[1:])}, but those of X have shape "
-            f"{tuple(X.shape[1:])}. Give both the same features."
-        )

@@ -7,7 +7,7 @@ network shows it for every width. Rows of X take turns to stand in for the unsee
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -23,7 +23,8 @@ from tangentkit._base.namespace import (
     to_numpy,
 )
 from tangentkit._base.samples import arrays_of
-from tangentkit._layers.dense import affine_layers
+from tangentkit._layers import stack
+from tangentkit._layers.dense import affine_layers, own_widths
 from tangentkit._layers.inputs import is_spatial
 from tangentkit._linalg.psd_matrix import PSDMatrix
 from tangentkit._linalg.quadrature import Functions, SpectralSum
@@ -224,14 +225,26 @@ def _measure(
     values, vectors = PSDMatrix(to_numpy(sample.covariance)).eigen
     # The symmetric root is unique, so the draws do not depend on the eigenvectors' signs.
     root = (vectors * np.sqrt(values)) @ vectors.T * (not facts.model.zero_output)
-    step_length = _STEP_LENGTH * facts.weight_size
+    step_length, model = _STEP_LENGTH * facts.weight_size, _narrowed(facts.model, facts.probe_width)
     for index in range(_FOLDS):
         unseen = (groups >= 0) & (groups % _FOLDS == index % (groups.max() + 1))
         fold = _Fold(sample, unseen, schedule)
         for _ in range(_PROBES_IF_FEW_ROWS if sample.n <= _FEW_ROWS and not facts.spatial else 1):
-            network = facts.model.build(sample.X.shape[1:], facts.probe_width, y.shape[1], rng)
+            network = model.build(sample.X.shape[1:], facts.probe_width, y.shape[1], rng)
             probe, initial = network._trainer(sample.X), root @ rng.standard_normal(y.shape)
             yield [fold.read(probe, facts.probe_width, part, step_length) for part in (y, initial)]
+
+
+def _narrowed(model: Any, width: int) -> Architecture:
+    """Scale the layers' own widths, so that the narrowest has this one."""
+    if not (own := own_widths(model._layers())):
+        return model
+
+    def scaled(layer: Any) -> Any:
+        given = getattr(layer, "width", None)
+        return layer._with(width=max(given * width // min(own), 1)) if given else layer
+
+    return replace(model, layers=stack.mapped(model.layers, scaled))
 
 
 class _Fold:

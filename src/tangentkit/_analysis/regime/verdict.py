@@ -30,6 +30,7 @@ from tangentkit._base.results import Result, axes_or_new
 from tangentkit._base.samples import arrays_of
 from tangentkit._base.validation import as_count, as_steps
 from tangentkit._kernels.kernel import Kernel
+from tangentkit._layers.dense import affine_layers, own_widths
 from tangentkit._models.architecture import Architecture
 from tangentkit._models.network import Network
 
@@ -187,7 +188,11 @@ def _at_infinite_width(problem: Problem, y: ArrayLike, width: int | None) -> tup
         width = model.width if width is None else width
     if width is None:
         raise TypeError("An architecture has no width of its own. Give one, as in width=4096.")
-    return problem, as_count(width, "width")
+    assert isinstance(problem.model, Architecture)
+    # The narrowest layer stands for the network, and a wider one has all of them in proportion.
+    layers, width = problem.model._layers(), as_count(width, "width")
+    own = own_widths(layers)
+    return problem, min(own if 0 < len(own) == len(affine_layers(layers)) - 1 else [*own, width])
 
 
 def _schedule(problem: Problem, steps: int | None, learning_rate: float | None) -> Schedule | None:

@@ -5,19 +5,21 @@ from tangentkit._device.host import HOST, Device
 from tangentkit._kernels.analytic import AnalyticKernel
 from tangentkit._kernels.fused.dense import DenseKernel
 from tangentkit._kernels.fused.duals import ACTIVATIONS
+from tangentkit._kernels.fused.options import are_plain
 from tangentkit._kernels.fused.rectified import RectifiedKernel
 from tangentkit._kernels.fused.relu import ReluKernel
-from tangentkit._layers.combinators import Residual
+from tangentkit._layers.combinators import Residual, Sum
 from tangentkit._layers.conv import Conv
 from tangentkit._layers.dense import Dense, PaperDense
-from tangentkit._layers.inputs import is_spatial
+from tangentkit._layers.inputs import SpatialAxes, is_spatial
 from tangentkit._layers.norm import LayerNorm
 from tangentkit._layers.pooling import AvgPool, Flatten, GlobalAvgPool
 from tangentkit._layers.stack import Stack, walk
 
 # These exact classes: a subclass may have another rule. Any other layer takes the general engine.
 _DENSE = {Dense, LayerNorm, Residual, Flatten, *ACTIVATIONS}
-_KNOWN_IF_FLAT, _KNOWN_IF_SPATIAL = {*_DENSE, PaperDense}, {*_DENSE, Conv, AvgPool, GlobalAvgPool}
+_KNOWN_IF_FLAT = {*_DENSE, PaperDense}
+_KNOWN_IF_SPATIAL = {*_DENSE, Conv, Sum, AvgPool, GlobalAvgPool, SpatialAxes}
 
 
 def kernel_of(
@@ -29,7 +31,8 @@ def kernel_of(
 
         return DeviceKernel(layers, tangent, name, device)
     spatial = is_spatial(layers)
-    if not set(map(type, walk(layers))) <= (_KNOWN_IF_SPATIAL if spatial else _KNOWN_IF_FLAT):
+    known = _KNOWN_IF_SPATIAL if spatial else _KNOWN_IF_FLAT
+    if not (set(map(type, walk(layers))) <= known and are_plain(layers)):
         return AnalyticKernel(layers, tangent, name)
     if spatial:
         # Importing it takes a while, since it defines a numba type.

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tangentkit._base.arrays import Array
+from tangentkit._base.samples import Samples
 from tangentkit._base.threads import stop_if_abandoned
 from tangentkit._kernels import blocks
 from tangentkit._kernels.analytic import AnalyticKernel
@@ -31,9 +32,14 @@ _KEEPING_PAYS = 20
 
 
 class ConvKernel(AnalyticKernel):
-    """Prepared images hold their features, and an array without entries that has their shape."""
+    """Prepared images hold their features, and an array without entries that has their shape.
+
+    Masked images are left to the general engine.
+    """
 
     def _tiling(self, X: Array) -> blocks.Tiling:
+        if isinstance(X, Samples):
+            return super()._tiling(X)
         program = self._program(X)
         side = math.isqrt(_CELLS_PER_TILE // program.work)
         # Either step fills every lane, but the smaller needs as many rows.
@@ -46,6 +52,8 @@ class ConvKernel(AnalyticKernel):
         )
 
     def _prepare(self, X: Array, dtype: np.dtype[Any]) -> Prepared:
+        if isinstance(X, Samples):
+            return super()._prepare(X, dtype)
         program = self._program(X)
         with np.errstate(over="ignore", invalid="ignore"):
             pixels = self._pooled(X)
@@ -56,6 +64,8 @@ class ConvKernel(AnalyticKernel):
         return features, np.empty((0, *X.shape[1:]))
 
     def _block(self, left: Prepared, right: Prepared, dtype: np.dtype[Any]) -> Array:
+        if isinstance(left[0], Samples):
+            return super()._block(left, right, dtype)
         tile = np.empty((len(left[0]), len(right[0])), dtype)
         wanted = np.ones(tile.shape, bool)
         rows, columns = np.nonzero(np.triu(wanted) if left is right else wanted)
@@ -68,10 +78,14 @@ class ConvKernel(AnalyticKernel):
         return tile
 
     def _diagonal(self, prepared: Prepared) -> Array:
+        if isinstance(prepared[0], Samples):
+            return super()._diagonal(prepared)
         rows = np.arange(len(prepared[0]))
         return self._pairs(prepared, prepared, rows, rows, np.dtype(np.float64))
 
     def _may_fit(self, prepared: Prepared, dtype: np.dtype[Any]) -> Array:
+        if isinstance(prepared[0], Samples):
+            return super()._may_fit(prepared, dtype)
         # The diagonal is as costly as other entries, so each tile is checked instead.
         return np.asarray(np.isfinite(prepared[0]).all(axis=1))
 

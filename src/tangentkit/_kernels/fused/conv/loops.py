@@ -215,7 +215,7 @@ def run(
                     for cell in range(len(rows) * len(columns)):
                         store(tan, step.target + cell, 0.0)
             elif step.kind == _MIX:
-                pitch = column_counts[across, i - 1]
+                pitch = column_counts[across, step.pitch]
                 if step.taps == 3:  # The usual window gets its own unrolled copy.
                     _mix(step, rows, columns, pitch, scratch, cov, tan, 3)
                 else:

@@ -11,6 +11,7 @@ solved alone. A pair of positions (i, j) on an axis of length n is coded as i ·
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TypeAlias
@@ -19,8 +20,10 @@ import numpy as np
 
 from tangentkit._base.arrays import Array
 from tangentkit._layers.activations import Activation, Rectifier
-from tangentkit._layers.combinators import Residual
+from tangentkit._layers.combinators import Addition
+from tangentkit._layers.conv import Conv
 from tangentkit._layers.dense import Affine
+from tangentkit._layers.inputs import SpatialAxes
 from tangentkit._layers.norm import LayerNorm
 from tangentkit._layers.pooling import AvgPool, Flatten, GlobalAvgPool
 from tangentkit._layers.stack import Stack
@@ -34,7 +37,7 @@ class Kind(IntEnum):
     PRODUCTS = 0  # Start a stage from the two images.
     FETCH = 1  # Start it from the previous stage's store.
     MIX = 2  # Sum over a window, scale, and add a bias.
-    ADD = 3  # Add a residual block's input.
+    ADD = 3  # Add another branch's plane.
     RELU = 4
     NORMALISE = 5
     DUAL = 6  # Lay out the variances for any other activation.
@@ -77,13 +80,9 @@ class _Lowering:
                 self.operations.append(Operation(Kind.DUAL, *here, activation=layer))
             elif isinstance(layer, LayerNorm):
                 self.operations.append(Operation(Kind.NORMALISE, *here))
-            elif isinstance(layer, Residual):
-                inner = (plane | 1) + 1
-                self.operations.append(Operation(Kind.MIX, self.shape, plane, inner))
-                inner = self.follow(layer.layers, inner)
-                self.operations.append(Operation(Kind.ADD, self.shape, plane, inner))
-                self.operations.append(Operation(Kind.MIX, self.shape, inner, plane))
-            elif self.shape != (1, 1) and layer != AvgPool(1):
+            elif isinstance(layer, Addition):
+                self._add(layer._branches, plane)
+            elif self.shape != (1, 1) and layer not in (AvgPool(1), SpatialAxes(2)):
                 assert isinstance(layer, Reduction)
                 self.reduce(layer, plane)
                 self.operations.append(Operation(Kind.FETCH, self.shape, plane, plane))
@@ -98,8 +97,20 @@ class _Lowering:
         )
         self.shape = height // rows, width // columns
 
+    def _add(self, branches: tuple[Stack, ...], plane: int) -> None:
+        """Each branch works on a copy, in planes above those that must be kept."""
+        shape, total, inner = self.shape, None if all(branches) else plane, plane
+        for branch in filter(None, branches):
+            self.shape, inner = shape, (inner | 1) + 1
+            self.operations.append(Operation(Kind.MIX, shape, plane, inner))
+            inner = self.follow(branch, inner)
+            if total is not None:
+                self.operations.append(Operation(Kind.ADD, self.shape, total, inner))
+            total = inner
+        self.operations.append(Operation(Kind.MIX, self.shape, inner, plane))
+
     def _mix(self, layer: Affine, plane: int) -> int:
-        window = layer._window or POINT
+        window = layer._windows(1)[0] if isinstance(layer, Conv) else POINT
         scale = layer.weight_std / window.size
         weights = scale * scale, layer.bias_std * layer.bias_std, layer._trainable
         self.operations.append(Operation(Kind.MIX, self.shape, plane, plane ^ 1, window, *weights))
@@ -108,7 +119,7 @@ class _Lowering:
 
 
 def block_shape(layer: Reduction, shape: tuple[int, int]) -> tuple[int, int]:
-    return (layer.size, layer.size) if isinstance(layer, AvgPool) else shape
+    return (layer._windows(1)[0].size,) * 2 if isinstance(layer, AvgPool) else shape
 
 
 def lower(layers: Stack, shape: tuple[int, int], channels: int) -> list[Operation]:
@@ -165,24 +176,24 @@ def _walk_back(
     stage: list[Operation], axis: int, pairs: Array, places: Array
 ) -> tuple[Array, list[Array]]:
     """Return the pairs that the stage must start from, and each operation's table."""
-    tables = [places[:, None]]
-    # For each residual block under way, by its input plane: where its ADD is, and what that adds.
-    skipped: dict[int, tuple[int, Array]] = {}
-    for operation in reversed(stage[:-1]):
-        length = operation.shape[axis]
-        if operation.kind == Kind.ADD:
-            skipped[operation.source] = len(tables), pairs
-        if operation.kind != Kind.MIX:
-            tables.append(np.stack(np.divmod(pairs, length), axis=1))
-            continue
-        taps = _taps(pairs, length, operation.window)
-        pairs = np.unique(taps[taps >= 0])
-        if operation.source in skipped:
-            position, added = skipped.pop(operation.source)
-            pairs = np.union1d(pairs, added)
-            tables[position] = np.searchsorted(pairs, added)[:, None]
-        tables.append(np.where(taps >= 0, np.searchsorted(pairs, taps), -1))
-    return pairs, tables[::-1]
+    tables = [places[:, None]] * len(stage)
+    # For each plane: the pairs that later operations need of it, and the tables that point there.
+    needed: dict[int, list[Array]] = {stage[-1].source: [pairs]}
+    readers: dict[int, list[int]] = defaultdict(list)
+    for k, operation in reversed(list(enumerate(stage[:-1]))):
+        wanted, length = np.concatenate(needed.pop(operation.target)), operation.shape[axis]
+        pairs = np.unique(wanted[wanted >= 0])
+        for reader in readers.pop(operation.target, ()):
+            taps = tables[reader]
+            tables[reader] = np.where(taps >= 0, np.searchsorted(pairs, taps), -1)
+        if operation.kind != Kind.MIX:  # It works in place.
+            needed[operation.target] = [pairs]
+            tables[k] = np.stack(np.divmod(pairs, length), axis=1)
+        if operation.kind in (Kind.MIX, Kind.ADD):
+            tables[k] = _taps(pairs, length, operation.window)
+            needed.setdefault(operation.source, []).append(tables[k].ravel())
+            readers[operation.source].append(k)
+    return pairs, tables
 
 
 def _taps(pairs: Array, length: int, window: Window) -> Array:

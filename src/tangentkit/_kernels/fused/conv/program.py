@@ -14,8 +14,8 @@ from tangentkit._layers.activations import Activation
 from tangentkit._layers.stack import Stack
 
 # `source` and `target` are cells of the state. `features` is where the operation's pixels start in
-# an image's features, and `pitch` is the length of a row there or in a store. An ADD's
-# `pitch` instead names the instruction that wrote its source, whose width varies by plane.
+# an image's features, and `pitch` is the length of a row there or in a store. For a MIX or an
+# ADD it instead names the instruction that wrote its source, whose width varies by plane.
 _INSTRUCTION = np.dtype(
     [(name, np.int64) for name in ("kind", "source", "target", "taps", "features", "pitch")]
     + [(name, np.float64) for name in ("gain", "bias", "trainable")]
@@ -103,7 +103,7 @@ class Program:
             taps = channels if kind == Kind.PRODUCTS else operation.window.size
             if kind == Kind.PRODUCTS or kind in NONLINEAR:
                 self.feature_count += operation.shape[0] * pitch * taps
-            elif kind == Kind.ADD:
+            elif kind in (Kind.MIX, Kind.ADD):
                 pitch = last_writer[operation.source]
             elif kind == Kind.FETCH:
                 source, pitch = stores[stage - 1], columns[stage - 1].stored

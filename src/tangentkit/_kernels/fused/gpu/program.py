@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tangentkit._kernels.fused.options import are_plain
 from tangentkit._layers.activations import Abs, Erf, Gelu, LeakyRelu, Rectifier, Relu
 from tangentkit._layers.combinators import Residual
 from tangentkit._layers.conv import Conv
 from tangentkit._layers.dense import Affine, Dense, PaperDense, affine_layers
+from tangentkit._layers.inputs import SpatialAxes
 from tangentkit._layers.layer import Layer
 from tangentkit._layers.norm import LayerNorm
 from tangentkit._layers.pooling import AvgPool, Flatten, GlobalAvgPool
@@ -27,13 +29,16 @@ class Step(NamedTuple):
 
 # These exact classes: a subclass may have another rule.
 _NAMES = {Erf: "erf", Gelu: "gelu", LayerNorm: "normalise"}
-_KNOWN = {*_NAMES, Dense, PaperDense, Relu, LeakyRelu, Abs, Flatten, GlobalAvgPool}
+_KNOWN = {*_NAMES, Dense, PaperDense, Relu, LeakyRelu, Abs, Flatten, GlobalAvgPool, SpatialAxes}
 # For images, a row must fit in one warp, and the layers and their windows are unrolled.
 _MAX_SIDE, _MAX_LAYERS, _MAX_WINDOW = 32, 128, 8
 
 
 def knows(layers: Stack, shape: tuple[int, ...]) -> bool:
     """Whether the loops have every layer and option of the stack, for samples of this shape."""
+    if not are_plain(layers):
+        return False
+    layer: Any
     for layer in walk(layers):
         if type(layer) is Conv:
             known = layer.stride == 1 and layer.padding != "valid" and layer.size <= _MAX_WINDOW
@@ -58,7 +63,7 @@ def steps_of(layers: Stack) -> list[Step]:
 
 def _steps(layer: Layer) -> list[Step]:
     if isinstance(layer, Affine):
-        size = layer.size if isinstance(layer, Conv) else 1
+        size = layer._taps(1)
         name = "circular" if isinstance(layer, Conv) and layer.padding == "circular" else "affine"
         scale, bias = layer.weight_std / size, layer.bias_std * layer.bias_std
         gain, trains = scale * scale, layer._trainable
@@ -69,7 +74,7 @@ def _steps(layer: Layer) -> list[Step]:
     if isinstance(layer, Residual):
         branch = steps_of(layer.layers)
         return [Step("keep", 1), *branch, Step("add", 1 + sum(step.lag for step in branch))]
-    return [] if isinstance(layer, Flatten) else [Step(_NAMES[type(layer)], 0)]
+    return [] if isinstance(layer, Flatten | SpatialAxes) else [Step(_NAMES[type(layer)], 0)]
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,7 @@ def stages_of(layers: Stack, shape: tuple[int, ...]) -> list[Stage]:
         planes = (1, 1, *shape) if isinstance(layer, Flatten) else (*shape, *shape)
         stage = Stage(steps, planes, planes[0] * planes[1], 1 / math.prod(planes))
         return [stage, *stages_of(rest, (1, 1))]
-    size = layer.size
+    size = layer._windows(1)[0].size
     later = stages_of(rest, tuple(length // size for length in shape))
     # Pixels that are dropped lengthen the way round the edge.
     offsets = (
