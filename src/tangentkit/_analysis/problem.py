@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tangentkit._analysis.gram.dense import DenseGram, StackedGram, stacked_kernel
+from tangentkit._analysis.gram.dense import DenseGram, StackedGram
 from tangentkit._analysis.gram.interface import Gram
 from tangentkit._analysis.gram.matrix_free import MatrixFreeGram
 from tangentkit._analysis.gram.workspace import Workspace, matrix_fits
@@ -24,7 +24,6 @@ from tangentkit._base.errors import (
 )
 from tangentkit._base.namespace import (
     namespace,
-    to_numpy,
 )
 from tangentkit._base.samples import AnySamples, Samples, require_alike
 from tangentkit._base.validation import (
@@ -183,11 +182,6 @@ class Problem:
         gram = StackedGram(self.network, self.X, self.max_bytes)
         self.require_range(gram.diagonal)
         return gram
-
-    def stacked_kernel(self, X: AnySamples) -> Array:
-        """Return the (mk, nk) kernel between these rows and the training rows."""
-        assert self.network
-        return to_numpy(stacked_kernel(self.network, X, self.X))
 
     @cached_property
     def coupled_lambda_max(self) -> float:

@@ -106,17 +106,17 @@ class StackedGram(DenseGram):
     """The nk × nk kernel between all the rows and outputs of a real network."""
 
     def __init__(self, network: Network, X: AnySamples, max_bytes: float | None) -> None:
-        matrix, self._network = stacked_kernel(network, X, X), network
+        matrix, self._network = _stacked_kernel(network, X), network
         super().__init__(matrix, network._epsilon, network.ntk(), None, X, max_bytes)
 
     def cross_operator(self, X_test: AnySamples) -> Array:
-        return to_numpy(stacked_kernel(self._network, X_test, self.X))
+        return to_numpy(_stacked_kernel(self._network, X_test, self.X))
 
 
-def stacked_kernel(network: Network, X: AnySamples, Z: AnySamples) -> AnyArray:
+def _stacked_kernel(network: Network, X: AnySamples, Z: AnySamples | None = None) -> AnyArray:
     """Return the (mk, nk) kernel between the k outputs on m rows and on n rows, on the device."""
     pair = network.ntk()._pair(X, Z)  # A wrapped module learns its outputs from them.
-    return network.ntk()._full(*pair, network.n_outputs).reshape(-1, len(Z) * network.n_outputs)
+    return network.ntk()._full(*pair, network.n_outputs).reshape(len(X) * network.n_outputs, -1)
 
 
 @dataclass

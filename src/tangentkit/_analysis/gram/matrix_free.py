@@ -99,8 +99,10 @@ class MatrixFreeGram(Gram):
         blocks = spans(n, max(self.block_entries // row_size(X), 1))
         hashes = np.concatenate([row_hashes(X[rows]) for rows in blocks])
         _, first, places = np.unique(hashes, return_index=True, return_inverse=True)
-        means = average_copies(residual, np.ones(n), first, places)[0]
-        reachable = means[places] * (self.diagonal > 0)[:, None]
+        reachable = residual
+        if not self._tells_apart(np.flatnonzero(first[places] != np.arange(n))):
+            reachable = average_copies(residual, np.ones(n), first, places)[0][places]
+        reachable = reachable * (self.diagonal > 0)[:, None]
         left_over = residual - reachable
         rounding = max(1e-9, 8 * self._space.epsilon) * np.abs(residual).max(axis=0)
         return Conflicts.of(left_over * (np.abs(left_over) > rounding), reachable)
@@ -124,6 +126,14 @@ class MatrixFreeGram(Gram):
 
     def test_diagonal(self, kernel: Kernel, X_test: AnySamples) -> Array:
         return self._space.diagonal_of(kernel, X_test)
+
+    def _tells_apart(self, copies: Array) -> bool:
+        """Whether these repeated rows can take labels of their own, as they can under dropout."""
+        if not len(copies):
+            return False
+        longest = copies[np.argmax(self.diagonal[copies])]
+        alike = self.kernel(self._space.X[[longest]], self._space.X[[longest]])[0, 0]
+        return bool(alike < (1 - math.sqrt(self._space.epsilon)) * self.diagonal[longest])
 
     def _bracket(
         self, rows: Array, partners: Array | None, functions: Functions, tolerance: float, room: int

@@ -120,9 +120,10 @@ class Workspace:
             return kernel.operator(Z, self.X, max_bytes=self._side_bytes)
 
     def covariance(self) -> LinearOperator:
-        """Return K, as a `side_operator`."""
+        """Return K, in the room of a `side_operator`."""
         assert self.nngp
-        return self.side_operator(self.nngp, self.X)
+        with self._within(self._side_bytes):
+            return self.nngp.operator(self.X, max_bytes=self._side_bytes)
 
     def columns(self, kernel: Kernel, Z: AnySamples, dtype: Any = np.float64) -> AnyArray:
         """Return the kernel of the training rows with a few others, on its device."""
