@@ -192,6 +192,7 @@ def test_everything_stays_within_the_budget():
         a.forecast(y, 1 / a.lambda_max, range(100))
         a.complexity(y, "zero")
         a.predict(y, rows[:40], learning_rate=1 / a.lambda_max, step=10)
+        a.predict(y, rows[:40], time=[0.001, 0.002], alpha="auto", covariance=True)
 
     ask(sphere(N, 40), BUDGET)  # Compiling takes memory of its own.
     rows = sphere(1100, 40)

@@ -54,3 +54,15 @@ def test_predictions_at_the_training_rows(budget):
     found = tk.analyze(WithDropout(), X, max_bytes=budget).predict(Y, X)
     assert_allclose(found.mean, A @ Y, atol=1e-6)
     assert_allclose(found.std**2, np.diag(K - 2 * A @ K_CROSS + A @ K @ A.T), atol=1e-6)
+
+
+@each_way
+def test_covariances(budget):
+    a, A = (
+        tk.analyze(WithDropout(), X, max_bytes=budget),
+        H_CROSS[:4] @ np.linalg.inv(H + np.eye(N)),
+    )
+    spread = K[:4, :4] - A @ K_CROSS[:, :4] - K_CROSS[:4] @ A.T + A @ K @ A.T
+    assert_allclose(a.predict(Y, X[:4], alpha=1, covariance=True).covariance, spread, atol=1e-6)
+    posterior = H[:4, :4] - A @ H_CROSS[:, :4]
+    assert_allclose(a.posterior(Y, X[:4], 1, covariance=True).covariance, posterior, atol=1e-6)

@@ -46,6 +46,9 @@ def test_every_formula_reads_the_mask(budget):
     assert a.forecast(Y, rate, [20], "zero").mse == pytest.approx([np.mean(residual**2)])
     assert a.complexity(Y, "zero").value == pytest.approx(np.sqrt(2 * np.mean(Y * solution)))
     assert a.predict(Y, TEST, initial="zero").mean == pytest.approx(cross @ solution, abs=1e-6)
+    posterior = a.posterior(Y, TEST, covariance=True)
+    A = cross @ np.linalg.inv(H + posterior.alpha * np.eye(N))
+    assert posterior.covariance == pytest.approx(KERNEL(TEST) - A @ cross.T, abs=1e-6)
     early = a.predict(Y, TEST, rate, 20, "zero").mean
     assert early == pytest.approx(cross @ np.linalg.solve(H, Y - residual), abs=1e-6)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from copy import copy
+from dataclasses import replace
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
@@ -20,6 +21,7 @@ from tangentkit._analysis.recipes.simulator import Simulator
 from tangentkit._analysis.recipes.sweep import Sweep
 from tangentkit._analysis.regime.trial import try_regime
 from tangentkit._analysis.regime.verdict import Regime, judge_regime
+from tangentkit._analysis.ridge import choose_ridge
 from tangentkit._analysis.spectrum import Spectrum, TopEigenvalues, label_spectrum
 from tangentkit._analysis.theory.theorems import Theory, evaluate_theory
 from tangentkit._base.arrays import Array
@@ -284,32 +286,69 @@ class Analysis(Picklable):
         y: ArrayLike,
         X_test: ArrayLike | Samples,
         learning_rate: float | None = None,
-        step: int | None = None,
+        step: int | Iterable[int] | None = None,
         initial: Initial = "model",
         *,
-        time: float | None = None,
+        time: float | Iterable[float] | None = None,
         initial_test: ArrayLike | None = None,
+        alpha: float | Literal["auto"] = 0.0,
+        covariance: bool = False,
     ) -> Prediction:
         """Predict the outputs on `X_test` of the network trained on `y`.
 
         Parameters
         ----------
-        learning_rate, step : float and int, optional
+        learning_rate, step : float, and int or sequence of int, optional
             Stop after this many steps of gradient descent. By default training runs to the end.
-        time : float, optional
+            A sequence of steps gives the results a leading axis.
+        time : float or sequence of float, optional
             Stop at this time of gradient flow instead.
         initial_test : array-like, optional
             The untrained outputs on `X_test`, which an array for `initial` needs beside it.
+        alpha : float or "auto"
+            The ridge in H + αI, which adds ½ α ‖θ − θ(0)‖² to the loss, and α to λ_max. "auto"
+            takes the one with the least leave-one-out error at the end of training.
+        covariance : bool
+            Also return the covariance between the test rows.
         """
         problem = self._problem
         start = problem.start(y, initial)
         tests = problem.test_samples(X_test)
         untrained = prediction.untrained_outputs(start, tests, initial_test)
         stop = prediction.as_stop(learning_rate, step, time)
+        ridge = choose_ridge(problem, start, alpha)
         if learning_rate is not None:
-            warn_if_unstable(float(learning_rate), self._problem.coupled_lambda_max)
-        problem.require_answerable(start, 1, stop.dynamics.time_at(stop.when) if stop else None)
-        return prediction.predict(problem, start, stop, tests, untrained)
+            warn_if_unstable(float(learning_rate), problem.coupled_lambda_max + ridge)
+        return prediction.predict(problem, start, stop, tests, untrained, ridge, covariance)
+
+    def posterior(
+        self,
+        y: ArrayLike,
+        X_test: ArrayLike | Samples,
+        alpha: float | Literal["auto"] = "auto",
+        *,
+        covariance: bool = False,
+    ) -> Prediction:
+        """Condition the Gaussian process with this kernel, and a mean of zero, on each column of y.
+
+        The kernel of an architecture or a network is its NTK. For the Bayesian network's
+        posterior, analyse `model.nngp()`.
+
+        Parameters
+        ----------
+        alpha : float or "auto"
+            The variance of the noise in `y`, which `std` leaves out. "auto" is as in `predict`.
+        covariance : bool
+            Also return the covariance between the test rows.
+        """
+        problem = self._problem
+        start, tests = (
+            replace(problem.start(y, "zero"), posterior=True),
+            problem.test_samples(X_test),
+        )
+        zeros = prediction.untrained_outputs(start, tests, None)
+        ridge = choose_ridge(problem, start, alpha)
+        return prediction.predict(problem, start, None, tests, zeros, ridge, covariance)
 
     def regime(
         self,

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from tangentkit._analysis.gram.dense import DenseGram, StackedGram
 from tangentkit._analysis.gram.interface import Gram
 from tangentkit._analysis.gram.matrix_free import MatrixFreeGram
-from tangentkit._analysis.gram.workspace import Workspace, matrix_fits
+from tangentkit._analysis.gram.workspace import Workspace, matrix_fits, precision_of
 from tangentkit._analysis.ranges import require_kernel_range, require_resolved
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import (
@@ -53,7 +53,10 @@ _STACKED_ENTRY_BYTES = 40
 
 @dataclass(frozen=True)
 class Start:
-    """The residual y − u(0) as (n, k). If `random`, u(0) is drawn from the NNGP and this is y."""
+    """The residual y − u(0) as (n, k). If `random`, u(0) is drawn from the NNGP and this is y.
+
+    For a `posterior`, each output is instead drawn from H itself, and observed with noise.
+    """
 
     targets: Array
     residual: Array
@@ -61,6 +64,7 @@ class Start:
     random: bool = False
     network: Network | None = None
     given: bool = False
+    posterior: bool = False
 
     @property
     def n_outputs(self) -> int:
@@ -162,7 +166,7 @@ class Problem:
 
     @property
     def epsilon(self) -> float:
-        return self.network._epsilon if self.network else DOUBLE
+        return precision_of(self.network or self.kernel)
 
     @cached_property
     def n_outputs(self) -> int:
@@ -203,13 +207,13 @@ class Problem:
         assert network
         return network._largest_eigenvalue(self.X)
 
-    def system(self, start: Start, what: str = "the analysis") -> System:
-        """`what` names the question, should the budget be too small for it."""
+    def system(self, start: Start, what: str = "the analysis", held: int = 0) -> System:
+        """`what` names the question, which needs room for `held` more columns than y has."""
         coupled = self._is_coupled(start)
         if coupled and self.stacked_gram is not None:
             return System(self.stacked_gram, start.residual.reshape(-1, 1))
-        space = self.workspace
-        H = MatrixFreeGram(space, space.free_vectors(start.n_outputs, what)) if space else self.gram
+        space, columns = self.workspace, start.n_outputs + held
+        H = MatrixFreeGram(space, space.free_vectors(columns, what)) if space else self.gram
         if coupled:
             warn(
                 f"The full kernel of {self.n:,} rows × {self.n_outputs:,} outputs is too large, so "
@@ -229,7 +233,7 @@ class Problem:
             require_resolved(H.diagonal, time)
 
     def _is_coupled(self, start: Start) -> bool:
-        return 1 < start.n_outputs == self.n_outputs
+        return not start.posterior and 1 < start.n_outputs == self.n_outputs
 
     def subset(self, rows: Array | slice) -> "Problem":
         """Return the problem on some rows, with its matrices cut from those already formed."""
@@ -251,7 +255,9 @@ class Problem:
         if self.network:
             return self.network._samples(X, name, allow_empty=True)
         samples = self.kernel._samples(X, name)
-        return samples if isinstance(samples, Samples) else samples.reshape(np.shape(X))
+        if isinstance(samples, Samples) or len(shape := np.shape(X)) == 1:  # Row numbers are flat.
+            return samples
+        return samples.reshape(shape)
 
     def test_samples(self, X_test: ArrayLike | Samples) -> AnySamples:
         return self.with_test_samples(X_test, "X_test")[1]
@@ -293,7 +299,7 @@ class Problem:
     def warn_of_conflicts(self, rows: Array, floor: float, consequence: str) -> None:
         if len(rows):
             hint = ""
-            if self.epsilon > DOUBLE:
+            if self.network and self.epsilon > DOUBLE:
                 hint = (
                     " Or the module's precision is too low to tell them apart: try module.double()."
                 )

@@ -149,6 +149,14 @@ def as_positive(value: Any, name: str, *, or_zero: bool = False) -> float:
     return number
 
 
+def as_alpha(alpha: Any) -> float | str:
+    if not isinstance(alpha, str):
+        return as_positive(alpha, "alpha", or_zero=True)
+    if alpha != "auto":
+        raise InputError(f"alpha must be 'auto' or a number, but is {alpha!r}.")
+    return alpha
+
+
 def as_flag(value: Any, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, but is {shown(value)}.")

@@ -23,13 +23,12 @@ from tangentkit._base.namespace import (
 )
 from tangentkit._base.progress import task as progress
 from tangentkit._base.samples import read_samples
-from tangentkit._base.validation import as_choice, as_columns, as_positive, without_tensor
+from tangentkit._base.validation import as_alpha, as_choice, as_columns, as_positive, without_tensor
 from tangentkit._comparison.names import name_models
 from tangentkit._comparison.result import Comparison, Standing
 from tangentkit._data.target import judge_task
 from tangentkit._device.choice import DeviceLike, as_device
 from tangentkit._estimators.selection import trial_rows
-from tangentkit._estimators.settings import as_alpha
 from tangentkit._estimators.targets import find_classes, present_cells, read_labels, read_numbers
 from tangentkit._linalg import factorisations
 from tangentkit._linalg.psd_matrix import PSDMatrix

@@ -8,7 +8,14 @@ from typing import Any
 
 from tangentkit._base.errors import InputError, listing
 from tangentkit._base.pickling import without
-from tangentkit._base.validation import as_choice, as_float_dtype, as_generator, as_positive, shown
+from tangentkit._base.validation import (
+    as_alpha,
+    as_choice,
+    as_float_dtype,
+    as_generator,
+    as_positive,
+    shown,
+)
 from tangentkit._device.choice import as_device
 from tangentkit._device.host import Device
 from tangentkit._estimators.solvers import as_solver
@@ -116,14 +123,6 @@ def _as_model(model: Any) -> Architecture | None:
         f"model must be None or an architecture, such as tk.MLP(), but is {shown(model)}. "
         "For a real network or a bare kernel, use tk.analyze(model, X).predict."
     )
-
-
-def as_alpha(alpha: Any) -> float | str:
-    if not isinstance(alpha, str):
-        return as_positive(alpha, "alpha", or_zero=True)
-    if alpha != "auto":
-        raise InputError(f"alpha must be 'auto' or a number, but is {alpha!r}.")
-    return alpha
 
 
 def _as_preprocess(preprocess: Any) -> str | None:

@@ -51,4 +51,4 @@ def approximate(function: Callable[[Array], Array], top: float) -> Series | None
     if length > MAX_DEGREE:
         return None
     error = np.abs(coefficients[length:]).sum() + floor
-    return Series(coefficients[:length], top, float(error), largest)
+    return Series(coefficients[:length].copy(), top, float(error), largest)

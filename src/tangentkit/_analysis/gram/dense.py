@@ -16,6 +16,8 @@ from tangentkit._base.namespace import (
 from tangentkit._base.progress import task
 from tangentkit._base.samples import AnySamples
 from tangentkit._kernels.kernel import Kernel
+from tangentkit._linalg import factorisations
+from tangentkit._linalg.inverse import PseudoInverse
 from tangentkit._linalg.psd_matrix import PSDMatrix
 from tangentkit._linalg.quadrature import Estimate, Functions, Measure, SpectralSum, estimate_trace
 from tangentkit._models.network import Network
@@ -38,6 +40,7 @@ class DenseGram(PSDMatrix, Gram):
     ) -> None:
         super().__init__(matrix, epsilon)
         self.kernel, self.nngp, self.X, self._max_bytes = kernel, nngp, X, max_bytes
+        self._ridged: dict[float, PseudoInverse] = {}
         k = self.n // len(X)
         self.test_batch = max(self.block_entries // (self.n * k), 256 // k, 1)
         if max_bytes is not None:  # A budget that holds the factors holds such blocks too.
@@ -87,13 +90,27 @@ class DenseGram(PSDMatrix, Gram):
     def conflicts(self, residual: Array) -> Conflicts:
         return Conflicts.of(self.inverse.unreachable(residual).reshape(len(self.X), -1), residual)
 
-    def solver(self, n_columns: int = 1, with_trace: bool = False) -> Inverse:
-        return _Cholesky(self, self.test_batch)
+    def solver(self, n_columns: int = 1, with_trace: bool = False, alpha: float = 0.0) -> Inverse:
+        assert not (with_trace and alpha)
+        return _Cholesky(self, alpha, self.test_batch)
 
-    def function(self, f: Callable[[Array], Array]) -> MatrixFunction:
+    def ridged_inverse(self, alpha: float) -> PseudoInverse:
+        """Return (H + αI)⁺. Only the latest ridge's factor is kept."""
+        if not alpha:
+            return self.inverse
+        if (inverse := self._ridged.get(alpha)) is None:
+            self._ridged.clear()
+            self._require_matrices(2, "The ridge regression")
+            matrix = self.device.put(self.matrix, copy=True)
+            factorisations.set_diagonal(matrix, self.diagonal + alpha)
+            inverse = self._ridged[alpha] = PSDMatrix(matrix, self.epsilon).inverse
+        return inverse
+
+    def function(self, f: Callable[[Array], Array], alpha: float) -> MatrixFunction:
         values, vectors = self.eigen
         # No kernel row has a part along a null vector, so f there would only scale rounding.
-        return _Spectral(np.where(values == 0, 0.0, f(values)), vectors, self.test_batch)
+        null = (values == 0) & (alpha <= self.n * self.epsilon * values[0])
+        return _Spectral(np.where(null, 0.0, f(values + alpha)), vectors, self.test_batch)
 
     def covariance_times(self, columns: Array) -> Array:
         return times(self.covariance, columns)
@@ -122,13 +139,14 @@ def _stacked_kernel(network: Network, X: AnySamples, Z: AnySamples | None = None
 @dataclass
 class _Cholesky(Inverse):
     gram: DenseGram
+    alpha: float
     batch: int
 
     def __call__(self, columns: Array) -> Array:
-        return self.gram.inverse.solve(columns)
+        return self.gram.ridged_inverse(self.alpha).solve(columns)
 
     def quadratic_form(self, columns: Array) -> Estimate:
-        return Estimate(self.gram.inverse.quadratic_form(columns))
+        return Estimate(self.gram.ridged_inverse(self.alpha).quadratic_form(columns))
 
     def trace(self) -> Estimate:
         return Estimate(self.gram.inverse_trace)

@@ -44,7 +44,7 @@ class MatrixFunction(ABC):
 
 
 class Inverse(MatrixFunction):
-    """T = H⁺."""
+    """T = (H + αI)⁺. Below, H includes that ridge."""
 
     @abstractmethod
     def quadratic_form(self, columns: Array) -> Estimate:
@@ -92,12 +92,12 @@ class Gram(ABC):
     def conflicts(self, residual: Array) -> Conflicts: ...
 
     @abstractmethod
-    def solver(self, n_columns: int, with_trace: bool = False) -> Inverse:
-        """Return H⁺, with room for about this many columns, and for its `trace` if asked."""
+    def solver(self, n_columns: int, with_trace: bool = False, alpha: float = 0.0) -> Inverse:
+        """Return (H + αI)⁺, with room for about this many columns, and for its `trace` if asked."""
 
     @abstractmethod
-    def function(self, f: Callable[[Array], Array]) -> MatrixFunction | None:
-        """Return f(H) on the range of H, or None if f is too sharp to reach by products."""
+    def function(self, f: Callable[[Array], Array], alpha: float) -> MatrixFunction | None:
+        """Return f(H + αI) on its range, or None if f is too sharp to reach by products."""
 
     @abstractmethod
     def covariance_times(self, columns: Array) -> Array:

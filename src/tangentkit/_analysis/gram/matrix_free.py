@@ -107,12 +107,13 @@ class MatrixFreeGram(Gram):
         rounding = max(1e-9, 8 * self._space.epsilon) * np.abs(residual).max(axis=0)
         return Conflicts.of(left_over * (np.abs(left_over) > rounding), reachable)
 
-    def solver(self, n_columns: int, with_trace: bool = False) -> Inverse:
-        return IterativeInverse(self._space, self._room, n_columns, with_trace)
+    def solver(self, n_columns: int, with_trace: bool = False, alpha: float = 0.0) -> Inverse:
+        return IterativeInverse(self._space, self._room, n_columns, with_trace, alpha)
 
-    def function(self, f: Callable[[Array], Array]) -> MatrixFunction | None:
+    def function(self, f: Callable[[Array], Array], alpha: float) -> MatrixFunction | None:
         # A matrix of zeros still needs an interval, on which f is as good as constant.
-        series = chebyshev.approximate(f, self._space.lambda_max.upper or 1e-150)
+        top = self._space.lambda_max.upper or 1e-150
+        series = chebyshev.approximate(lambda values: f(values + alpha), top)
         return None if series is None else Polynomial(self._space, self._room, series)
 
     def covariance_times(self, columns: Array) -> Array:
@@ -160,9 +161,11 @@ class MatrixFreeGram(Gram):
 class IterativeInverse(Inverse):
     """Its `room` of vectors goes to a batch of columns, and the rest to a preconditioner."""
 
-    def __init__(self, space: Workspace, room: int, n_columns: int, with_trace: bool) -> None:
-        self._space, self._worst, self._deflated = space, 0.0, 0
-        self._double, self._unit = space.epsilon < SINGLE, space.lambda_max.value or 1.0
+    def __init__(
+        self, space: Workspace, room: int, n_columns: int, with_trace: bool, alpha: float
+    ) -> None:
+        self._space, self._alpha, self._worst, self._deflated = space, alpha, 0.0, 0
+        self._double, self._unit = space.epsilon < SINGLE, (space.lambda_max.value + alpha) or 1.0
         self._aim, self._trusted = _DOUBLE_RESIDUALS if self._double else _SINGLE_RESIDUALS
         if with_trace:
             self._deflated = min(DEFLATED, room // 16, space.n)
@@ -176,7 +179,7 @@ class IterativeInverse(Inverse):
                 space.kernel,
                 space.X,
                 weights=np.full(space.n, 1 / self._unit),
-                alpha=0.0,
+                alpha=alpha / self._unit,
                 rank=preconditioner.affordable_rank(space.X, dtype, max_bytes),
                 centre=False,
                 dtype=dtype,
@@ -224,7 +227,7 @@ class IterativeInverse(Inverse):
 
     def warn_if_unconverged(self, consequence: str) -> None:
         if self._worst > self._trusted:
-            hint = "" if self._double else " Or try module.double()."
+            hint = " Or try module.double()." if self._space.network and not self._double else ""
             warn(
                 f"Conjugate gradients stopped at a relative residual of {self._worst:.2g}, so "
                 f"{consequence}. The kernel matrix is singular or nearly so, and may be unable to "
@@ -242,7 +245,7 @@ class IterativeInverse(Inverse):
             units[units == 0] = 1
             with (device := self._precondition.device).running():
                 solve = conjugate_gradients(
-                    lambda columns: self._space.multiply(columns) / self._unit,
+                    lambda v: (self._space.multiply(v) + self._alpha * v) / self._unit,
                     device.put(targets[:, part] / units),
                     self._aim,
                     self._precondition,
@@ -256,7 +259,7 @@ class IterativeInverse(Inverse):
 
     def _residual_norms(self, solution: Array, residual: Array) -> Array:
         """Return the length of each residual, with what rounding in the products may hide."""
-        hidden = 2 * self._space.epsilon * self._space.lambda_max.value * solution
+        hidden = 2 * self._space.epsilon * (self._space.lambda_max.value + self._alpha) * solution
         return np.asarray(column_norms(residual) + column_norms(hidden))
 
 

@@ -46,6 +46,11 @@ def matrix_fits(X: AnySamples, max_bytes: float | None, device: Device) -> bool:
     return _matrix_bytes(X) <= max_bytes
 
 
+def precision_of(source: Network | Kernel) -> float:
+    """Return ε. That of a real network, or of a precomputed matrix, may be float32's."""
+    return getattr(source, "_epsilon", DOUBLE)
+
+
 def _matrix_bytes(X: AnySamples) -> int:
     return int(_EVERYTHING_BYTES * len(X) ** 2 + X.nbytes)
 
@@ -84,7 +89,7 @@ class Workspace:
             least = OperatorCosts(kernel, samples, self.n, np.dtype(float), 1).least_bytes
             self._side_bytes = min(max(_SIDE_FRACTION * room, least), self._tile_bytes / 2)
             self._tile_bytes -= self._side_bytes
-        self.epsilon = network._epsilon if network else DOUBLE
+        self.epsilon = precision_of(network or kernel)
         # The error of a product, over λ_max.
         self.noise = max(64 * DOUBLE * math.log2(2 * self.n), 2 * self.epsilon)
 
@@ -103,10 +108,10 @@ class Workspace:
                 "max_bytes. Call analyze again."
             )
 
-    def free_vectors(self, n_outputs: int, what: str) -> int:
-        """Return how many are left beside the labels and the arrays of their size."""
-        self._require_vectors(4 * n_outputs + MIN_VECTORS, what)
-        return self.vectors - 4 * n_outputs
+    def free_vectors(self, n_columns: int, what: str) -> int:
+        """Return how many are left beside this many labels and the arrays of their size."""
+        self._require_vectors(4 * n_columns + MIN_VECTORS, what)
+        return self.vectors - 4 * n_columns
 
     def multiply(self, columns: AnyArray) -> AnyArray:
         return operator_times(self._main, columns)
