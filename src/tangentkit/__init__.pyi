@@ -44,6 +44,7 @@ from ._estimators.solvers import ConjugateGradients as ConjugateGradients
 from ._estimators.solvers import Exact as Exact
 from ._estimators.solvers import Nystrom as Nystrom
 from ._kernels.kernel import Kernel as Kernel
+from ._kernels.precomputed import Precomputed as Precomputed
 from ._models.architecture import Architecture as Architecture
 from ._models.network import Network as Network
 from ._models.presets import MLP as MLP

@@ -1,6 +1,7 @@
 """Work on a device gives the answers of NumPy and LAPACK, and leaves its matrices there."""
 
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -116,6 +117,20 @@ def test_an_analysis_without_its_matrix(device):
         return [a.lambda_max, forecast.mse, a.predict(Y[:150], Z, initial="zero").mean]
 
     same(work, device, 1e-5)
+
+
+@pytest.mark.parametrize("budget", [None, 1.25e6])
+def test_ridges_covariances_and_a_precomputed_matrix(device, budget):
+    kernel, y = tk.Precomputed(MODEL.nngp()(X)), Y[:150]
+
+    def work(device):
+        a = tk.analyze(MODEL, X[:150], max_bytes=budget, device=device)
+        early = a.predict(y, Z[:5], time=[0.01, 0.1], alpha=0.5, covariance=True)
+        given = tk.analyze(kernel, range(150), max_bytes=budget, device=device)
+        end = pickle.loads(pickle.dumps(given)).posterior(y, range(150, 155), covariance=True)
+        return [early.mean, early.covariance, end.alpha, end.mean, end.covariance]
+
+    assert same(work, device, 1e-5) < 150**2 / 2
 
 
 def test_recipes(device):
