@@ -7,6 +7,7 @@ from kernel.engines import LIBRARIES, general
 
 from tangentkit._kernels.analytic import AnalyticKernel
 from tangentkit._kernels.fused.conv.kernel import ConvKernel
+from tangentkit._layers.windows import Window
 from tangentkit.layers import (
     Abs,
     AvgPool,
@@ -52,7 +53,7 @@ def random_layers(rng, shape):
     maybe_pool(0.15)
     for _ in range(rng.integers(4)):
         layers.append(affine(chosen := window(["same", "valid", "circular"], [1, 1, 1, 2, 3])))
-        shape = [layers[-1]._window.output_length(length) if chosen else length for length in shape]
+        shape = list(map(Window(*chosen).output_length, shape)) if chosen else shape
         maybe_pool(0.15)
         layers += [skip(1)] * (rng.random() < 0.3) + [LayerNorm()] * (rng.random() < 0.2)
         layers.append(rng.choice(ACTIVATIONS))
@@ -75,6 +76,7 @@ def assert_matches(layers, X):
         np.testing.assert_array_equal(kernel.diag(X), kernel(X).diagonal())
 
 
+@pytest.mark.filterwarnings("ignore:.*window larger than")
 @pytest.mark.parametrize("seed", range(60))
 def test_random_stacks(seed):
     rng = np.random.default_rng(seed)

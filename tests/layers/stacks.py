@@ -45,7 +45,7 @@ STACKS = {repr(each): (ROW, [D, each, D]) for each in IN_TORCH} | {
     "dense on pixels": (IMAGE, [D, RELU, C, L.LayerNorm(), RELU, MEAN, D]),
     "activation after pooling": (IMAGE, [C, L.AvgPool(2), RELU, C, MEAN, L.Erf(), FLAT, D]),
     "strides": (IMAGE, [C, RELU, L.Conv(4, 2), RELU, L.Conv(2, 2, "valid"), RELU, FLAT, D]),
-    "circular": (IMAGE, [C, RELU, L.Conv(2, 2, "circular"), RELU, L.Conv(6, 1, "circular"), MEAN]),
+    "circular": (IMAGE, [C, RELU, L.Conv(2, 2, "circular"), RELU, L.Conv(3, 1, "circular"), MEAN]),
     "conv residual": (IMAGE[:2], [C, L.Residual(RELU, C), RELU, FLAT, D]),
 }
 

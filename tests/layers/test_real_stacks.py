@@ -32,6 +32,13 @@ def test_outputs_kernel_and_training_match_autograd(name, n_outputs, zero_output
     assert_matches(network, StackTwin(network), samples(network.input_shape))
 
 
+@pytest.mark.filterwarnings("ignore:.*window larger than")
+def test_a_window_may_wrap_round_several_times():
+    conv = tk.layers.Conv(6, 1, "circular")
+    network = tk.Sequential(conv, conv, tk.layers.GlobalAvgPool()).build((3, 2, 1), 4)
+    assert_matches(network, StackTwin(network), samples((3, 2, 1)))
+
+
 @pytest.mark.parametrize("factored", [True, False])
 def test_factors_and_whole_gradients_both_match_autograd(factored, monkeypatch):
     def choose(gradients, *_):

@@ -6,6 +6,7 @@ import torch
 from kernel.test_general_engine import LAYERS, RELU, layer_of
 from layers.stacks import STACKS, samples
 from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_limits
 from torch.autograd import gradcheck, gradgradcheck
 from torch.func import functional_call
 
@@ -98,10 +99,43 @@ def test_gradients_are_finite_at_duplicate_and_blank_rows(model, dtype):
     X = rows((3, 3, 1), 4).to(dtype)
     X[1], X[2] = X[0], 0
     module = KernelModule(model, trainable=True)
-    K = module(X.requires_grad_()) + module(X, X.clone())
+    K = module(X.requires_grad_()) + module(X, X.clone()) + KernelModule(model)(X)
     assert K.dtype == dtype
     for gradient in torch.autograd.grad(K.sum(), [X, *module.parameters()]):
         assert gradient.isfinite().all()
+
+
+C, R = L.Conv(weight_std=1.3), L.Relu()
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        [C, R, L.Conv(2, bias_std=0.3), L.Abs(), L.Flatten(), D, R, D],
+        [C, L.Sum([R, L.Conv(3, 2)], [L.Conv(1, 2)]), L.Residual(R, C), L.GlobalAvgPool(), D],
+        [C, R, L.AvgPool(2), L.Conv(padding="circular"), L.LeakyRelu(0.2), L.GlobalAvgPool(), D],
+    ],
+    ids=["flat", "branches", "pooled"],
+)
+@pytest.mark.parametrize("kind", ["ntk", "nngp"])
+def test_the_fused_gradient_agrees_with_autograd(layers, kind, monkeypatch):
+    monkeypatch.setattr("tangentkit._kernels.fused.conv.gradient._BLOCK_BYTES", 0)
+    X, weights = rows((4, 5, 2), 19), rows((19,), 19)
+    X[1], X[2] = X[0], 0
+    X.requires_grad_()
+
+    def gradients(module):
+        total = (module(X) * weights).sum() + (module(X[:3], X[1:]) * weights[:3, 1:]).sum()
+        (first,) = torch.autograd.grad(total, X)
+        (few,) = torch.autograd.grad(module(X[3:4], X[4:6]).sum() ** 2, X, create_graph=True)
+        return first[:2], first[3:], torch.autograd.grad(few.square().sum(), X)[0]
+
+    model = tk.Sequential(layers)
+    assert type(KernelModule(model, kind)(X[:1]).grad_fn).__name__ == "FusedKernelBackward"
+    with threadpool_limits(3, user_api="blas"):
+        found = gradients(KernelModule(model, kind))
+    for fused, general in zip(found, gradients(KernelModule(model, kind, True)), strict=True):
+        assert_allclose(fused, general, atol=1e-9 * float(general.abs().max()))
 
 
 def test_the_diagonals_gradient_is_that_of_its_closed_form():

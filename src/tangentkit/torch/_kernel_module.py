@@ -17,6 +17,8 @@ from tangentkit._base.pickling import Picklable
 from tangentkit._base.samples import Samples, arrays_of, require_alike
 from tangentkit._base.validation import as_choice, as_flag, as_samples, shown
 from tangentkit._kernels.analytic import entries_per_pair, output_state
+from tangentkit._kernels.fused.choice import kernel_of
+from tangentkit._kernels.fused.conv.gradient import is_reversible
 from tangentkit._layers import stack
 from tangentkit._layers.dropout import has_dropout
 from tangentkit._layers.elementwise import Elementwise
@@ -24,6 +26,7 @@ from tangentkit._layers.inputs import read_inputs, sample_shape, shaped
 from tangentkit._layers.layer import Layer
 from tangentkit._layers.stack import Stack
 from tangentkit._models.architecture import Architecture
+from tangentkit.torch._fused_gradient import FusedKernel
 from tangentkit.torch._tiled import Tile, TiledSum
 
 _SCALES = ("weight_std", "bias_std")
@@ -89,6 +92,18 @@ class KernelModule(Picklable, nn.Module):
         layers = self.model._layers()
         symmetric = Z is None or (Z is X and not has_dropout(layers))
         left, right = _read(layers, X, X if Z is None else Z)
+        sides = [left] if symmetric else [left, right]
+        if left["X"].is_cpu and len(left) == 1 and not self.trainable:
+            kernel = kernel_of(layers, self.kernel == "ntk", repr(self))
+            if is_reversible(kernel):
+                return FusedKernel.apply(kernel, self._of_images, *(side["X"] for side in sides))
+        return self._general(*sides)
+
+    def _of_images(self, *images: Tensor) -> Tensor:
+        return self._general(*({"X": each} for each in images))
+
+    def _general(self, *sides: dict[str, Tensor]) -> Tensor:
+        layers, left, right, symmetric = self.model._layers(), sides[0], sides[-1], len(sides) == 1
         values, n, m = left["X"], len(left["X"]), len(right["X"])
         scales = [self._scale(name, values) for name in _SCALES if self.trainable]
         side = _tile_side(layers, tuple(values.shape[1:]), values)

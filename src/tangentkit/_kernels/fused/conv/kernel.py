@@ -13,15 +13,13 @@ import numpy as np
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.samples import Samples
-from tangentkit._base.threads import stop_if_abandoned
 from tangentkit._kernels import blocks
 from tangentkit._kernels.analytic import AnalyticKernel
 from tangentkit._kernels.blocks import Prepared
-from tangentkit._kernels.fused.conv.lanes import LANES, empty_cells
-from tangentkit._kernels.fused.conv.loops import pack, run
+from tangentkit._kernels.fused.conv.lanes import LANES
 from tangentkit._kernels.fused.conv.operations import block_shape
-from tangentkit._kernels.fused.conv.program import Call, Program, program_of
-from tangentkit._kernels.fused.duals import apply_dual
+from tangentkit._kernels.fused.conv.program import Program, program_of
+from tangentkit._kernels.fused.conv.workspace import Workspace, pairs_of, workspace_bytes
 from tangentkit._kernels.tiles import overflow
 from tangentkit._layers.pooling import AvgPool, GlobalAvgPool
 
@@ -67,11 +65,7 @@ class ConvKernel(AnalyticKernel):
         if isinstance(left[0], Samples):
             return super()._block(left, right, dtype)
         tile = np.empty((len(left[0]), len(right[0])), dtype)
-        wanted = np.ones(tile.shape, bool)
-        rows, columns = np.nonzero(np.triu(wanted) if left is right else wanted)
-        # Going down a band of columns, every strip has the same right images, already packed.
-        order = np.argsort(columns // LANES, kind="stable")
-        rows, columns = rows[order], columns[order]
+        rows, columns = pairs_of(*tile.shape, triangle=left is right)
         tile[rows, columns] = self._pairs(left, right, rows, columns, tile.dtype)
         if left is right:
             tile[columns, rows] = tile[rows, columns]
@@ -117,61 +111,3 @@ class ConvKernel(AnalyticKernel):
             blocks = blocks.reshape(n, down, rows, across, columns, channels)
             X = blocks.mean(axis=(2, 4), dtype=np.float64)
         return X
-
-
-def workspace_bytes(program: Program, tangent: bool) -> int:
-    cells = (1 + tangent) * program.state_size + 2 * (program.feature_count + program.plane_size)
-    return cells * LANES * 8
-
-
-class Workspace:
-    """One thread's memory."""
-
-    def __init__(self, program: Program, tangent: bool) -> None:
-        self._program = program
-        self._covariance = empty_cells(program.state_size)
-        self._tangent = empty_cells(program.state_size) if tangent else None
-        self._kernel = self._covariance if self._tangent is None else self._tangent
-        self._images = empty_cells(program.feature_count), empty_cells(program.feature_count)
-        self._spread = empty_cells(program.plane_size), empty_cells(program.plane_size)
-
-    def record_variances(self, features: Array) -> None:
-        """Complete `features`, which holds only the images' pixels so far."""
-        cells = self._images[0]
-        for strip in _strips(np.arange(len(features))):
-            pack(features, strip, cells)
-            self._run(self._program.variance_calls, (cells, cells), record=True)
-            features[strip] = cells.T
-
-    def entries(self, left: Array, right: Array, rows: Array, columns: Array) -> Array:
-        """Return the kernel of each `left[rows[k]]` with `right[columns[k]]`."""
-        strips = _strips(rows), _strips(columns)
-        entries = np.empty(strips[0].shape)
-        changed: Any = np.diff(strips[1], axis=0, prepend=-1).any(axis=1)
-        for k, (i, j) in enumerate(zip(*strips, strict=True)):
-            pack(left, i, self._images[0])
-            if changed[k]:
-                pack(right, j, self._images[1])
-            self._run(self._program.calls, self._images, record=False)
-            entries[k] = self._kernel[self._program.stored - 1]
-        return entries.ravel()[: len(rows)]
-
-    def _run(self, calls: list[Call], images: tuple[Array, Array], record: bool) -> None:
-        program, state = self._program, (self._covariance, self._tangent)
-        self._covariance[: program.stored] = self._kernel[: program.stored] = 0
-        tables = program.instructions, program.rows + program.columns
-        for call in calls:
-            stop_if_abandoned()
-            run(call.schedule, *tables, images, self._spread, *state, program.scratch, record)
-            if call.activation is not None:
-                plane = slice(call.plane, call.plane + call.cells)
-                left, right = (cells[: call.cells].ravel() for cells in self._spread)
-                tangent = None if self._tangent is None else self._tangent[plane].ravel()
-                covariance = self._covariance[plane].ravel()
-                with np.errstate(over="ignore", invalid="ignore"):  # The kernel reports overflow.
-                    apply_dual(call.activation, left, right, covariance, tangent)
-
-
-def _strips(indices: Array) -> Array:
-    """Spare lanes repeat earlier pairs."""
-    return np.resize(indices, (-(-len(indices) // LANES), LANES))

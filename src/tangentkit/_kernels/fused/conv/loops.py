@@ -15,7 +15,7 @@ from tangentkit._kernels.fused.jit import compiled, inlined, use_widest_vectors
 from tangentkit._layers.norm import VARIANCE_FLOOR
 
 # A smaller 1 − |cos θ| is rounding error, which the square root in θ would raise to 1e-8.
-_ROUNDING = 2.0**-48
+ROUNDING = 2.0**-48
 _PACKED_AT_ONCE = 64
 _PRODUCTS, _FETCH, _MIX, _ADD, _RELU, _NORMALISE, _DUAL, _REDUCE = map(int, Kind)
 
@@ -38,7 +38,7 @@ def pack(features: Array, chosen: Array, cells: Array) -> None:
 
 
 @inlined
-def _pixel(step: Any, rows: Array, columns: Array, r: int, c: int, side: int) -> Any:
+def pixel(step: Any, rows: Array, columns: Array, r: int, c: int, side: int) -> Any:
     return rows[r, side] * step.pitch + columns[c, side]
 
 
@@ -49,8 +49,8 @@ def _products(
     cell, channels, gain = step.target, step.taps, step.gain
     for r in range(len(rows)):
         for c in range(len(columns)):
-            i = _pixel(step, rows, columns, r, c, 0) * channels
-            j = _pixel(step, rows, columns, r, c, 1) * channels
+            i = pixel(step, rows, columns, r, c, 0) * channels
+            j = pixel(step, rows, columns, r, c, 1) * channels
             total = load(left, i) * load(right, j)
             for channel in range(1, channels):
                 total = total + load(left, i + channel) * load(right, j + channel)
@@ -136,7 +136,7 @@ def _record(step: Any, rows: Array, columns: Array, cov: Array, features: Array)
                 value = math.sqrt(value)
             elif step.kind == _NORMALISE:
                 value = 1.0 / math.sqrt(value + VARIANCE_FLOOR) + 0.0 * value  # NaN on overflow.
-            store(features, step.features + _pixel(step, rows, columns, r, c, 0), value)
+            store(features, step.features + pixel(step, rows, columns, r, c, 0), value)
 
 
 @inlined
@@ -154,7 +154,7 @@ def _rectify(
             norms = load(left, i + columns[c, 0]) * load(right, j + columns[c, 1])
             t = 1.0 - abs(load(cov, start + c)) / norms
             # A blank patch's 0 / 0 fails the comparison too.
-            store(one_minus_cos, c, where_above(t, _ROUNDING, t, 0.0))
+            store(one_minus_cos, c, where_above(t, ROUNDING, t, 0.0))
             store(sizes, c, norms)
         for c in range(len(columns)):
             t = load(one_minus_cos, c)
@@ -175,8 +175,8 @@ def _use_variances(
     """Normalise the plane, or lay its pairs' variances out in `spread` for an activation."""
     for r in range(len(rows)):
         for c in range(len(columns)):
-            left = load(images[0], step.features + _pixel(step, rows, columns, r, c, 0))
-            right = load(images[1], step.features + _pixel(step, rows, columns, r, c, 1))
+            left = load(images[0], step.features + pixel(step, rows, columns, r, c, 0))
+            right = load(images[1], step.features + pixel(step, rows, columns, r, c, 1))
             cell = r * len(columns) + c
             if step.kind == _DUAL:
                 store(spread[0], cell, left)
