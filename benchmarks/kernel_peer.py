@@ -11,6 +11,7 @@ from harness import Row, Skipped, best_times, gaussian_rows, seconds
 
 import tangentkit as tk
 from tangentkit import layers as L
+from tangentkit._base.samples import arrays_of
 
 _HERE = Path(__file__).parent
 _MODEL = tk.MLP(hidden_layers=10, bias_std=0.3)
@@ -44,7 +45,8 @@ def race(options, kernel, layers, *inputs, device="cpu"):
         raise Skipped(f"{options.peer_python} is missing; run `make peer`")
     with tempfile.TemporaryDirectory() as folder:
         samples, result, log = (Path(folder, name) for name in ("inputs.npz", "K.npy", "log"))
-        np.savez(samples, *inputs)
+        sides = zip("XZ", map(arrays_of, inputs), strict=False)
+        np.savez(samples, **{f"{x}_{key}": arrays[key] for x, arrays in sides for key in arrays})
         script = _HERE / "peer" / "serve_kernel.py"
         command = [options.peer_python, script, samples, result, json.dumps(layers)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

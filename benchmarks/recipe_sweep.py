@@ -2,6 +2,7 @@
 
 import copy
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -38,10 +39,20 @@ def compare(task, plain_run):
     from tangentkit.torch import wrap
 
     (X, y), start = task.training, time.process_time()
-    sweep = tk.analyze(wrap(task.module), X).sweep(y, task.recipes(), task.validation)
+    analysis = tk.analyze(wrap(task.module), X)
+    sweep = analysis.sweep(y, task.recipes(), task.validation)
     seconds = time.process_time() - start
     runs = [plain_run(task, recipe, copy.deepcopy(task.module)) for recipe in sweep.recipes]
-    return sweep, seconds, runs
+    return with_every_verdict(analysis, y, sweep, runs), seconds, runs
+
+
+def with_every_verdict(analysis, y, sweep, runs):
+    """A sweep checks only its leaders. Check the others too, if they really halve the loss."""
+    verdicts = list(sweep.verdicts)
+    for index, (real, _, _) in enumerate(runs):
+        if verdicts[index] == "unchecked" and min(real.values()) <= real[0] / 2:
+            (verdicts[index],) = analysis.sweep(y, [sweep.recipes[index]]).verdicts
+    return replace(sweep, verdicts=tuple(verdicts))
 
 
 def summarise(results):

@@ -88,6 +88,24 @@ def test_fused_sums_agree_with_the_general_engine(block, readout):
     assert_close(model.ntk()(X), model.ntk("cpu")(X), 1e-11)
 
 
+@pytest.mark.parametrize("kind", ["ntk", "nngp"])
+@pytest.mark.parametrize("pool", [L.GlobalAvgPool(), L.GlobalSumPool()])
+def test_fused_sequences_agree_with_the_general_engine(kind, pool, monkeypatch):
+    monkeypatch.setattr("tangentkit._kernels.fused.sequences._STRIP", 200)
+    monkeypatch.setattr("tangentkit._kernels.fused.sequences._TILE", 3000)
+    attention = L.GlobalSelfAttention(1.2, 0.1, 2.0, position_std=0.5)
+    block = L.Sum([L.LayerNorm(), attention], [L.Aggregate(), L.Gelu(), D], [L.Sin(), D])
+    model = tk.Sequential(D, block, L.Residual(R, D), pool, R, D, spatial_axes=1)
+    mask = (samples((7,), 20) > 0) | (np.arange(7) == 2)
+    X = tk.Samples(samples((7, 3), 20), mask, samples((7, 7), 20))
+    fused, general = getattr(model, kind)(), getattr(model, kind)("cpu")
+    assert type(fused).__name__ == "SequenceKernel"
+    assert_close(fused(X), general(X), 1e-9)
+    assert_close(fused(X[:3], X[3:], "float32"), general(X[:3], X[3:]), 1e-6)
+    with pytest.raises(ValueError, match="overflows float64 at row 0"):
+        fused(tk.Samples(1e200 * X.X, X.mask, X.adjacency))
+
+
 def test_stacks_without_pooling_form_no_pairs_of_positions():
     layers = L.ConvTranspose(), R, L.ConvLocal(), R, L.Concat([], [C]), L.Dropout(0.1), L.Flatten()
     X = samples((100_000, 1), 2)  # Pairs would take 80 GB an entry.

@@ -97,15 +97,20 @@ class GlobalSelfAttention(Layer):
         heads = self._softmax_kernel(state) if self.linear_scaling else self._plain_kernel(state)
         return self._readout._kernel(heads)
 
+    def _attention(self, own: AnyArray, mask: AnyArray | None, shape: tuple[int, ...]) -> AnyArray:
+        """Return each sample's softmax matrix, from its own Σ between positions of this shape."""
+        R = like(_covariance(shape, self.position_std, self.position_decay), own)
+        return _softmax(self.score_scale * (namespace(own).reshape(own, (-1, *R.shape)) + R), mask)
+
     def _softmax_kernel(self, state: KernelState) -> KernelState:
-        nngp, xp = state.nngp, namespace(state.ntk)
-        R = like(_covariance(nngp.positions, self.position_std, self.position_decay), state.ntk)
+        nngp = state.nngp
         left, right = (
-            _softmax(self.score_scale * (xp.reshape(own, (-1, *R.shape)) + R), mask)
+            self._attention(own, mask, nngp.positions)
             for own, mask in zip((nngp.left, nngp.right), state.masks or (None, None), strict=True)
         )
         if self.position_values:
-            R = xp.reshape(R, state.ntk.shape[2:])
+            R = _covariance(nngp.positions, self.position_std, self.position_decay)
+            R = like(R.reshape(state.ntk.shape[2:]), state.ntk)
             state = replace(state, nngp=nngp.map(lambda kernel: kernel + R), ntk=state.ntk + R)
         return replace(state, ntk=state.ntk + state.nngp.cross).mixed((left, right))
 

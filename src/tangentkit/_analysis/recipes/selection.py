@@ -19,9 +19,10 @@ from tangentkit._training.history import History
 from tangentkit._training.recipe import Recipe
 
 _MIN_CHECK_STEPS, _MAX_CHECK_FRACTION = 10, 0.2
-# The real loss tracks within this much above its forecast, and diverges this much above its start.
+# The real loss tracks within this much of its forecast, and diverges this much above its start.
 _MAX_LAG, _MAX_RISE = 0.1, 0.1
-# The fractions of the forecast fall that it must make to track, and not to have stalled.
+# The fractions of the forecast fall that it must make to track (as the forecast must of the real
+# one), and not to have stalled.
 _MIN_PROGRESS, _STALLED = 0.5, 0.25
 # A real loss this far below its forecast shows a growing kernel, which can still turn unstable.
 _AHEAD = 0.05
@@ -37,6 +38,7 @@ _SAFETY_FACTOR, _RISK = 4.0, 0.5
 class _Check:
     history: History
     forecast: Array  # At the same steps.
+    length: int  # Any later steps only watch for a run that turns unstable.
 
     @property
     def real(self) -> Array:
@@ -46,6 +48,14 @@ class _Check:
     def lag(self) -> float:
         gaps = (self.real - self.forecast[: len(self.real)])[1:]
         return math.inf if self.history.diverged else float(gaps.max())
+
+    @property
+    def lead(self) -> float:
+        """How far the real loss got below its forecast, if that is too far to track, or else 0."""
+        count = np.searchsorted(self.history.steps, self.length, side="right")
+        real, forecast = self.real[:count], self.forecast[:count]
+        lead, fall = float((forecast - real).max()), max(1 - forecast[-1], _MIN_FALL)
+        return lead if lead > _MAX_LAG or _MIN_PROGRESS * (1 - real[-1]) > fall else 0.0
 
     @property
     def progress(self) -> float:
@@ -61,7 +71,12 @@ class _Check:
     def verdict(self) -> str:
         if self.history.diverged or self.real[-1] > 1 + _MAX_RISE:
             return "diverges"
-        return "tracks" if self.lag <= _MAX_LAG and self.progress >= _MIN_PROGRESS else "lags"
+        close = self.lag <= _MAX_LAG and self.progress >= _MIN_PROGRESS and not self.lead
+        return "tracks" if close else "lags"
+
+    @property
+    def signed_lag(self) -> float:
+        return -self.lead if self.lead > max(self.lag, 0) else self.lag
 
 
 def sweep(simulator: Simulator, recipes: Sequence[Recipe], check_steps: int | None) -> Sweep:
@@ -95,7 +110,7 @@ def sweep(simulator: Simulator, recipes: Sequence[Recipe], check_steps: int | No
         recipes=tuple(recipes),
         histories=tuple(histories),
         checks=tuple(checks[i].history if i in checks else None for i in places),
-        lags=np.array([checks[i].lag if i in checks else np.nan for i in places]),
+        lags=np.array([checks[i].signed_lag if i in checks else np.nan for i in places]),
         verdicts=tuple(checks[i].verdict if i in checks else unchecked[i] for i in places),
         best=best,
         advice=_advice(recipes, best, is_checked),
@@ -128,7 +143,7 @@ def _check(simulator: Simulator, forecast: History, check_steps: int | None) -> 
         gap = losses[-1] / start - expected[place]
         return bool(steps[place] >= length and gap >= -_AHEAD)
 
-    return _Check(simulator.check(recipe, steps, is_settled), expected)
+    return _Check(simulator.check(recipe, steps, is_settled), expected, length)
 
 
 def _penalty(index: int, checks: dict[int, _Check]) -> float:

@@ -31,7 +31,8 @@ class Sweep(Result):
     checks : tuple of History or None
         The real steps, for the recipes that were checked.
     lags : ndarray
-        The most by which the real loss was above its forecast, over the starting loss.
+        The most by which the real loss was above its forecast, over the starting loss. It is
+        negative if the real loss ran too far ahead to track: then it is the forecast that lags.
     verdicts : tuple of "tracks", "lags", "diverges" or "unchecked"
     best : Recipe or None
         None if no recipe holds up.

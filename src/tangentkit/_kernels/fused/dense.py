@@ -91,9 +91,7 @@ def _run(layers: Stack, covariance: Array, tangent: Array | None, variances: Var
     """Take pairs of rows through the layers in place, and return their kernel."""
     for layer in layers:
         if isinstance(layer, Affine):
-            scales = layer.weight_std, layer._init_std, layer.bias_std, layer._trainable
-            weight, init_std, bias, trainable = map(float, scales)
-            _affine(weight, init_std, bias, trainable, covariance, tangent)
+            apply_affine(layer, covariance, tangent)
         elif isinstance(layer, Activation):
             apply_dual(layer, *variances(covariance), covariance, tangent)
         elif isinstance(layer, LayerNorm):
@@ -111,6 +109,12 @@ def _run(layers: Stack, covariance: Array, tangent: Array | None, variances: Var
         else:
             assert isinstance(layer, Flatten)  # The rows are flat already.
     return covariance if tangent is None else tangent
+
+
+def apply_affine(layer: Affine, covariance: Array, tangent: Array | None) -> None:
+    scales = layer.weight_std, layer._init_std, layer.bias_std, layer._trainable
+    weight, init_std, bias, trainable = map(float, scales)
+    _affine(weight, init_std, bias, trainable, covariance, tangent)
 
 
 @compiled

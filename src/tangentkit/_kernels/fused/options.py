@@ -1,6 +1,7 @@
 """The options of layers that the fused loops know, on a CPU and on a GPU alike."""
 
 from tangentkit._layers import stack
+from tangentkit._layers.attention import GlobalSelfAttention
 from tangentkit._layers.combinators import Join
 from tangentkit._layers.dense import Affine
 from tangentkit._layers.inputs import any_specs, spatial_axes
@@ -12,9 +13,9 @@ from tangentkit._layers.stack import Stack
 
 
 def are_plain(layers: Stack) -> bool:
-    """Whether it takes vectors or images, and every layer is of the simplest of its kind."""
+    """Whether every layer is the simplest of its kind."""
     rank, every = spatial_axes(layers), list(stack.walk(layers))
-    if rank not in (0, 2) or not all(map(_is_plain, every)):
+    if not all(map(_is_plain, every)):
         return False
     return not any(isinstance(layer, LayerNorm) for layer in every) or all(
         spec.mean == "zero"
@@ -29,6 +30,8 @@ def _is_plain(layer: Layer) -> bool:
         return not any(isinstance(each, Pool | Flatten) and each != AvgPool(1) for each in inner)
     if isinstance(layer, Sliding) and tuple in (type(layer.size), type(layer.stride)):
         return False
+    if isinstance(layer, GlobalSelfAttention):
+        return layer.linear_scaling and not layer.position_values
     if isinstance(layer, AvgPool):
         return layer.padding == "valid" and layer.stride in (None, layer.size)
     return not (isinstance(layer, Affine) and layer._is_standard)

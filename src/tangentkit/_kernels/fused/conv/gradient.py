@@ -46,6 +46,7 @@ def image_gradients(kernel: ConvKernel, X: Array, Z: Array | None, weights: Arra
     totals = [np.zeros(side.shape) for side in sides]
     size = max(_BLOCK_BYTES // (8 * program.feature_count), LANES)
     workspaces = [_Reversing(program, kernel.tangent) for _ in range(allowed_threads())]
+    own = _Reversing(kernel._program(X, variances=True), kernel.tangent)
     for down, across in product(spans(len(X), size), spans(len(sides[-1]), size)):
         if Z is None and down.start > across.start:
             continue
@@ -54,7 +55,8 @@ def image_gradients(kernel: ConvKernel, X: Array, Z: Array | None, weights: Arra
             kernel._prepare(sides[-1][across], float64)[0],
         )
         sums = _block(workspaces, images, weights[down, across], Z is None and down == across)
-        for total, part in zip((totals[0][down], totals[-1][across]), sums, strict=True):
+        parts = map(own.to_pixels, images, sums)
+        for total, part in zip((totals[0][down], totals[-1][across]), parts, strict=True):
             total += part[:, : math.prod(X.shape[1:])].reshape(total.shape)
     return totals
 
@@ -87,12 +89,12 @@ class _Reversing(Workspace):
         return totals
 
     def to_pixels(self, features: Array, totals: Array) -> Array:
-        """Pass the gradients by the deviations on, in place."""
+        """Pass the gradients by the deviations on, in place. It needs `variance_program`."""
         cells, sums = self._images[0], self._sums[0]
         for rows in spans(len(features), LANES):
             pack(features, np.resize(np.arange(rows.start, rows.stop), LANES), cells)
             sums[:, : len(totals[rows])] = totals[rows].T
-            self._reverse(self._program.variance_calls, (cells, cells), (sums, sums), record=True)
+            self._reverse(self._program.calls, (cells, cells), (sums, sums), record=True)
             totals[rows], sums[...] = sums.T[: len(totals[rows])], 0
         return totals
 
@@ -125,5 +127,4 @@ def _block(
     )
     jobs = list(zip(workspaces, *strips, strict=True))
     parts = parallel_map(lambda job: job[0].by_features(images, *job[1:]), jobs)
-    totals = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
-    return list(map(workspaces[0].to_pixels, images, totals))
+    return [np.sum(each, axis=0) for each in zip(*parts, strict=True)]

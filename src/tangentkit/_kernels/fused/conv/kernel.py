@@ -18,7 +18,7 @@ from tangentkit._kernels.analytic import AnalyticKernel
 from tangentkit._kernels.blocks import Prepared
 from tangentkit._kernels.fused.conv.lanes import LANES
 from tangentkit._kernels.fused.conv.operations import block_shape
-from tangentkit._kernels.fused.conv.program import Program, program_of
+from tangentkit._kernels.fused.conv.program import Program, program_of, variance_program
 from tangentkit._kernels.fused.conv.workspace import Workspace, pairs_of, workspace_bytes
 from tangentkit._kernels.tiles import overflow
 from tangentkit._layers.pooling import AvgPool, GlobalAvgPool
@@ -46,19 +46,19 @@ class ConvKernel(AnalyticKernel):
         return blocks.Tiling(
             side,
             workspace_bytes(program, self.tangent),
-            keep_rows=_KEEPING_PAYS * program.variance_work > side * program.work,
+            keep_rows=_KEEPING_PAYS * self._program(X, variances=True).work > side * program.work,
         )
 
     def _prepare(self, X: Array, dtype: np.dtype[Any]) -> Prepared:
         if isinstance(X, Samples):
             return super()._prepare(X, dtype)
-        program = self._program(X)
+        program = self._program(X, variances=True)
         with np.errstate(over="ignore", invalid="ignore"):
             pixels = self._pooled(X)
         count = math.prod(pixels.shape[1:])
         features = np.zeros((len(X), program.feature_count))
         features[:, :count] = pixels.reshape(len(X), count)
-        Workspace(program, self.tangent).record_variances(features)
+        Workspace(program, tangent=False).record_variances(features)
         return features, np.empty((0, *X.shape[1:]))
 
     def _block(self, left: Prepared, right: Prepared, dtype: np.dtype[Any]) -> Array:
@@ -92,8 +92,9 @@ class ConvKernel(AnalyticKernel):
             raise overflow(dtype)
         return entries
 
-    def _program(self, X: Array) -> Program:
-        return program_of(self.layers[len(self._first_pools) :], self._pooled(X[:0]).shape[1:])
+    def _program(self, X: Array, variances: bool = False) -> Program:
+        lay_out = variance_program if variances else program_of
+        return lay_out(self.layers[len(self._first_pools) :], self._pooled(X[:0]).shape[1:])
 
     @property
     def _first_pools(self) -> list[Any]:

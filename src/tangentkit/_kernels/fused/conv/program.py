@@ -11,7 +11,8 @@ import numpy as np
 from tangentkit._base.arrays import Array
 from tangentkit._kernels.fused.conv.operations import NONLINEAR, AxisStage, Kind, lower, trace_axis
 from tangentkit._layers.activations import Activation
-from tangentkit._layers.stack import Stack
+from tangentkit._layers.norm import LayerNorm
+from tangentkit._layers.stack import Stack, walk
 
 # `source` and `target` are cells of the state. `features` is where the operation's pixels start in
 # an image's features, and `pitch` is the length of a row there or in a store. For a MIX or an
@@ -64,11 +65,6 @@ class Program:
             for row, column in product(range(len(down.groups)), range(len(across.groups)))
         ]
         self.calls, self.work = self._calls(planes)
-        # The variances are all known after the first plane of the last stage that needs any.
-        last = max((i for i, op in enumerate(operations) if op.kind in NONLINEAR), default=-1)
-        self.variance_calls, self.variance_work = self._calls(
-            [p for p in planes if p[3] <= last or (p[2] <= last and p[:2] == (0, 0))]
-        )
 
     def _stack(self, stages: list[AxisStage]) -> tuple[Array, Array]:
         """Return one axis's tables by (group, instruction), and the number of rows in each."""
@@ -140,3 +136,12 @@ class Program:
 
 
 program_of = lru_cache(maxsize=16)(Program)
+
+
+@lru_cache(maxsize=16)
+def variance_program(layers: Stack, shape: tuple[int, ...]) -> Program:
+    """It stops at the last nonlinear layer, and so forms only the few offsets that reach there."""
+    nonlinear = [
+        any(isinstance(each, Activation | LayerNorm) for each in walk((layer,))) for layer in layers
+    ]
+    return Program(layers[: max(np.flatnonzero(nonlinear), default=-1) + 1], shape)

@@ -29,11 +29,11 @@ class Workspace:
         self._spread = empty_cells(program.plane_size), empty_cells(program.plane_size)
 
     def record_variances(self, features: Array) -> None:
-        """Complete `features`, which holds only the images' pixels so far."""
+        """Complete `features`, which holds only pixels so far. It needs `variance_program`."""
         cells = self._images[0]
         for strip in strips_of(np.arange(len(features))):
             pack(features, strip, cells)
-            self._run(self._program.variance_calls, (cells, cells), record=True)
+            self._run(self._program.calls, (cells, cells), record=True)
             features[strip] = cells.T
 
     def entries(self, left: Array, right: Array, rows: Array, columns: Array) -> Array:

@@ -36,7 +36,7 @@ _MAX_SIDE, _MAX_LAYERS, _MAX_WINDOW = 32, 128, 8
 
 def knows(layers: Stack, shape: tuple[int, ...]) -> bool:
     """Whether the loops have every layer and option of the stack, for samples of this shape."""
-    if not are_plain(layers):
+    if len(shape) not in (1, 3) or not are_plain(layers):
         return False
     layer: Any
     for layer in walk(layers):
