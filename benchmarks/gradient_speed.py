@@ -16,10 +16,10 @@ from peer.step_timing import record
 import tangentkit as tk
 from tangentkit.torch import KernelModule
 
-_DEPTH, _CLASSES, _MAX_REPEATS = 3, 10, 3
+_DEPTH, _CLASSES, _MAX_REPEATS = 3, 10, 2
 # The readout, its name in stax, how many learnt images, and how many in the batch. The peer's
 # memory sets the sizes.
-_CASES = [("flatten", "Flatten", 100, 200), ("average", "GlobalAvgPool", 4, 6)]
+_CASES = [("flatten", "Flatten", 100, 200), ("average", "GlobalAvgPool", 2, 4)]
 
 
 def measure(options):
