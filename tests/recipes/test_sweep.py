@@ -68,6 +68,20 @@ def test_a_recipe_that_lags_can_be_the_best(analysis):
     assert "try higher ones" in sweep.advice
 
 
+def test_a_run_far_ahead_of_its_forecast_does_not_track_it():
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Linear(64, 32), nn.Linear(32, 10))
+    for parameter in module.parameters():  # Small weights grow fast, and the kernel with them.
+        parameter.data /= 20
+    recipe = tk.Recipe(0.01, 100, optimizer="adam")
+    sweep = tk.analyze(wrap(module), X).sweep(y, [recipe])
+    half = sweep.histories[0].loss[0] / 2
+    real = wrap(module).train_with(X, y, recipe).steps_to(half)
+    assert 2 * real < (sweep.histories[0].steps_to(half) or np.inf)
+    assert (sweep.verdicts, sweep.best) == (("lags",), recipe)
+    assert sweep.lags[0] < -0.1
+
+
 def test_a_check_outlasts_the_warm_up_unless_its_length_is_given(analysis):
     warming = recipes(0.01, warmup_steps=25)
     assert analysis.sweep(y, warming).checks[0].steps[-1] >= 35

@@ -1,4 +1,4 @@
-"""Self-attention, whose limits are those of Hron, Bahri, Sohl-Dickstein and Novak (2020)."""
+"""Self-attention, in its two limits."""
 
 import math
 from dataclasses import dataclass, replace

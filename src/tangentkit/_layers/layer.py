@@ -112,7 +112,7 @@ class Layer(Frozen):
     _cost: ClassVar[float] = 0.0
 
     def __repr__(self) -> str:
-        stated = self._stated() if is_dataclass(self) else {}
+        stated: dict[str, Any] = self._stated() if is_dataclass(self) else {}
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in stated.items())})"
 
     @property

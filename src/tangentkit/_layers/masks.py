@@ -1,6 +1,7 @@
 """Refusing a mask under which a sample would not have the kernel of itself cut to its length."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,9 @@ def check_mask(layers: Stack, inputs: Spec, mask: Array, name: str) -> None:
     if not aligned_by:
         return
     # Along each axis, how far the real positions reach. Aligned ones fill all of that box.
-    used = [mask.any(axis=tuple(other for other in axes if other != axis)) for axis in axes]
+    used: list[Any] = [
+        mask.any(axis=tuple(other for other in axes if other != axis)) for axis in axes
+    ]
     lengths = np.column_stack([each.shape[1] - each[:, ::-1].argmax(axis=1) for each in used])
     if len(rows := np.flatnonzero(lengths.prod(axis=1) != counts)):
         raise InputError(

@@ -119,7 +119,7 @@ class _Reversing(Workspace):
 def _block(
     workspaces: list[_Reversing], images: tuple[Array, Array], weights: Array, triangle: bool
 ) -> list[Array]:
-    rows, columns = pairs_of(*weights.shape, triangle=triangle)
+    rows, columns = pairs_of(weights.shape, triangle=triangle)
     seeds = np.pad(weights[rows, columns], (0, -len(rows) % LANES)).reshape(-1, LANES)
     strips = (
         np.array_split(each, len(workspaces))

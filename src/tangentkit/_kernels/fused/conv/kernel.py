@@ -65,7 +65,7 @@ class ConvKernel(AnalyticKernel):
         if isinstance(left[0], Samples):
             return super()._block(left, right, dtype)
         tile = np.empty((len(left[0]), len(right[0])), dtype)
-        rows, columns = pairs_of(*tile.shape, triangle=left is right)
+        rows, columns = pairs_of(tile.shape, triangle=left is right)
         tile[rows, columns] = self._pairs(left, right, rows, columns, tile.dtype)
         if left is right:
             tile[columns, rows] = tile[rows, columns]

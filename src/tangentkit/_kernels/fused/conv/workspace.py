@@ -65,9 +65,9 @@ class Workspace:
                     apply_dual(call.activation, left, right, covariance, tangent)
 
 
-def pairs_of(n: int, m: int, triangle: bool) -> tuple[Array, Array]:
+def pairs_of(shape: tuple[int, ...], triangle: bool) -> tuple[Array, Array]:
     """Going down a band of columns, every strip has the same right images, already packed."""
-    wanted = np.ones((n, m), bool)
+    wanted = np.ones(shape, bool)
     rows, columns = np.nonzero(np.triu(wanted) if triangle else wanted)
     order = np.argsort(columns // LANES, kind="stable")
     return rows[order], columns[order]

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tangentkit._kernels.fused.options import are_plain
 from tangentkit._layers.activations import Abs, Erf, Gelu, LeakyRelu, Rectifier, Relu
@@ -38,12 +38,11 @@ def knows(layers: Stack, shape: tuple[int, ...]) -> bool:
     """Whether the loops have every layer and option of the stack, for samples of this shape."""
     if len(shape) not in (1, 3) or not are_plain(layers):
         return False
-    layer: Any
     for layer in walk(layers):
         if type(layer) is Conv:
-            known = layer.stride == 1 and layer.padding != "valid" and layer.size <= _MAX_WINDOW
+            known = layer.stride == 1 and layer.padding != "valid" and _size(layer) <= _MAX_WINDOW
         elif type(layer) is AvgPool:
-            known = layer.size <= _MAX_WINDOW
+            known = _size(layer) <= _MAX_WINDOW
         elif type(layer) is Residual:  # Only one input is kept, and only within a stage.
             known = not any(isinstance(inner, Residual | AvgPool) for inner in layer.layers)
         else:
@@ -51,6 +50,10 @@ def knows(layers: Stack, shape: tuple[int, ...]) -> bool:
         if not known:
             return False
     return len(shape) == 1 or (max(shape[:2]) <= _MAX_SIDE and len([*walk(layers)]) <= _MAX_LAYERS)
+
+
+def _size(layer: Conv | AvgPool) -> int:
+    return layer._windows(1)[0].size
 
 
 def input_gain(layers: Stack, channels: int) -> float:
@@ -100,7 +103,7 @@ def stages_of(layers: Stack, shape: tuple[int, ...]) -> list[Stage]:
         planes = (1, 1, *shape) if isinstance(layer, Flatten) else (*shape, *shape)
         stage = Stage(steps, planes, planes[0] * planes[1], 1 / math.prod(planes))
         return [stage, *stages_of(rest, (1, 1))]
-    size = layer._windows(1)[0].size
+    size = _size(layer)
     later = stages_of(rest, tuple(length // size for length in shape))
     # Pixels that are dropped lengthen the way round the edge.
     offsets = (
