@@ -5,6 +5,7 @@ import subprocess
 from collections import defaultdict
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from device import triton_cases as cases
@@ -73,7 +74,13 @@ def test_float32_loops_spill_no_registers(compile_for, tmp_path, capability, nam
 @pytest.mark.parametrize("name", ["every-dense-rule", "every-image-rule"])
 def test_float64_loops_round_no_constant_to_float32(compile_for, name):
     for kernel in compile_for(90, name, torch.float64):
-        assert not re.search(r"[ x]f32\b", kernel.asm["source"])
+        assert not re.search(r"[ x]f32\b", kernel.asm["ttir"])
+        found = re.findall(r"constant (?:dense<)?(-?\d+\.[\deE+-]+)", kernel.asm["ttir"])
+        # One that float32 holds exactly was rounded, unless it has only a few binary digits.
+        digits = np.frexp(np.array(found, float))[0]
+        rounded = (digits * 2**24 % 1 == 0) & (digits * 2**12 % 1 != 0)
+        assert len(found) > 0
+        assert np.array(found)[rounded].tolist() == []
 
 
 @pytest.mark.gpu

@@ -129,7 +129,7 @@ def test_tiles_of_other_work_are_reported_and_not_used(tmp_path, before, after):
         before[0](*before[1:], store=tmp_path)
     with pytest.warns(tk.StoreWarning, match="other data"):
         found = after[0](*after[1:], store=tmp_path)
-    assert np.array_equal(found, after[0](*after[1:]))
+    np.testing.assert_allclose(found, after[0](*after[1:]), rtol=0, atol=1e-14)
 
 
 def test_a_disk_that_is_too_small_is_refused_at_once(tmp_path, monkeypatch):

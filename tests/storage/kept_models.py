@@ -53,7 +53,19 @@ def examples():
     activations = L.Erf(), L.Gelu(), L.Sin(), L.Tanh(), L.Silu()
     blocks = [(L.Dense(1.3, 0.2), L.LayerNorm(), activation) for activation in activations]
     mean_stack = tk.Sequential(L.GlobalAvgPool(), blocks, L.Dense())
+    standard = L.Conv((2,), width=3, parameterization="standard"), L.Sign(), L.Dense(width=2)
+    branches = L.Sum([L.ConvTranspose()], [L.ConvLocal()]), L.Product([L.Cos()], [L.Dense()])
+    attention = L.GlobalSelfAttention(position_std=0.5, position_decay=1.0, position_values=True)
+    pools = L.Concat([L.SumPool(2, 1)], [L.Rbf(0.3), L.AvgPool(2, 1, "valid", False)])
+    graph_stack = tk.Sequential(
+        *(standard, L.Aggregate(), branches, attention, pools, L.Dropout(0.1), L.GlobalSumPool()),
+        L.Dense(),
+        spatial_axes=1,
+    )
+    mask = np.arange(4) < 2 + np.arange(12)[:, None] % 3
+    graphs = tk.Samples(pixels[:, 0], mask, pixels[..., 0] > 100)
     return {
+        "graph-stack": (tk.NTKRegressor(graph_stack), graphs, rows[:, 0]),
         "table-classifier": (tk.NTKClassifier(), X, np.where(table.price > 4, "dear", "cheap")),
         "table-regressor": (tk.NTKRegressor(), X, table.price),
         "image-classifier": (tk.NTKClassifier(tk.MLP(bias_std=0.5)), pixels, np.arange(12) % 3),

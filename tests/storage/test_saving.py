@@ -159,7 +159,7 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
 
 def test_nested_parts_come_back_and_functions_are_refused(monkeypatch):
     @dataclass(frozen=True, init=False)
-    class Stack:
+    class Stack(tk.layers.Layer):
         layers: tuple
         flag: bool
 

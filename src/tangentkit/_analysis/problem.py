@@ -114,14 +114,16 @@ class Problem:
             model = model._on(self.device)
         self.model, self.max_bytes = model, max_bytes
         if isinstance(model, Architecture):
-            self.kernel = model.ntk(self.device)
+            self.kernel = model._kernel_on("ntk", self.device)
         else:
             self.kernel = model if isinstance(model, Kernel) else model.ntk()
         self.device = self.kernel._device
         self.device.require_float64()
         network = getattr(model, "network", model)  # An empirical kernel has one too.
         self.network = network if isinstance(network, Network) else None
-        self.nngp = model.nngp(self.device) if isinstance(model, Architecture) else None
+        self.nngp = (
+            model._kernel_on("nngp", self.device) if isinstance(model, Architecture) else None
+        )
         samples, self._columns = self._samples(X, "X"), column_names(X)
         self.n = len(samples)
         if self.n == 0:

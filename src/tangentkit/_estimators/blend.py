@@ -43,7 +43,7 @@ class Candidate:
         return "as given" if self.view is None else self.view.name
 
     def function(self, device: Device) -> Kernel:
-        return self.model.ntk(device) if self.kernel == "ntk" else self.model.nngp(device)
+        return self.model._kernel_on(self.kernel, device)
 
     def regression(self, alpha: float | None, device: Device) -> Regression:
         return Regression(self.function(device), alpha, self.features)

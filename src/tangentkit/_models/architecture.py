@@ -10,6 +10,7 @@ import numpy as np
 from tangentkit._base.memory import require_memory
 from tangentkit._base.validation import as_count, as_generator, shown
 from tangentkit._device.choice import DeviceLike, as_device
+from tangentkit._device.host import Device
 from tangentkit._kernels.fused.choice import kernel_of
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._layers.dropout import has_dropout
@@ -76,6 +77,11 @@ class Architecture(Frozen, ABC):
         seed = int(rng.integers(2**63)) if has_dropout(self._layers()) else None
         network = StackNetwork(self, shape, width, n_outputs, copies, _dropout_seed=seed)
         return network._on(as_device(device))
+
+    def _kernel_on(self, kind: str, device: Device) -> Kernel:
+        """A user's subclass may override `ntk` or `nngp` with no `device`."""
+        kernel: Kernel = getattr(self, kind)()
+        return kernel if device.is_host else kernel._on(device)
 
     @abstractmethod
     def _layers(self) -> Stack: ...

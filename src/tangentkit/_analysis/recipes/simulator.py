@@ -193,7 +193,7 @@ class Simulator:
             32 * len(rows) ** 2, what, 'Use fewer rows, or initial="zero".'
         )
         values, vectors = factorisations.eigen(
-            self._initial.nngp(device)._matrix(rows), overwrite_a=True
+            self._initial._kernel_on("nngp", device)._matrix(rows), overwrite_a=True
         )
         # The symmetric root is unique, so the draws do not depend on the eigenvectors' signs.
         return (vectors * like(np.sqrt(values.clip(0)), vectors)) @ vectors.T

@@ -12,7 +12,7 @@ from tangentkit._layers.stack import Stack
 
 _ROWS, _COLUMNS = constexpr(16), constexpr(32)
 # Below this, 1 − |cos θ| has lost two digits to cancellation and is recomputed from a difference.
-_CLOSE = constexpr(1e-2)
+_CLOSE = constexpr(2**-6)
 
 
 def block(layers: Stack, tangent: bool, X: torch.Tensor, Z: torch.Tensor) -> torch.Tensor:
