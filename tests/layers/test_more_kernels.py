@@ -164,6 +164,11 @@ def sequences(*layers):
         (lambda: tk.Sequential(D, L.Product([D], [D]), R, D), r"layers\[2\].*Gaussian"),
         (lambda: tk.Sequential(D, L.Concat([D], []), R, D), r"layers\[2\].*Gaussian"),
         (lambda: tk.Sequential(D, L.Dropout(0.1), R, D), r"layers\[2\].*Gaussian"),
+        (lambda: tk.Sequential(L.Flatten(), L.Dropout(0.1), D), r"layers\[1\].*raw input"),
+        (
+            lambda: tk.Sequential(L.Concat([D], [D, R]), L.Product([], [L.Concat([D, R], [D])]), D),
+            r"layers\[1\].*one Concat by another",
+        ),
         (lambda: tk.Sequential(D, L.Concat([L.Dense(width=4)], []), D), "only some"),
         (lambda: tk.Sequential(L.Dense(parameterization="standard"), R, D), r"layers\[0\].*width="),
         (lambda: tk.Sequential(D, R, L.Dense(parameterization="standard")), r"layers\[2\].*fan-in"),
@@ -193,9 +198,10 @@ def test_refusals_name_the_layer(make, message):
         make()
 
 
-def test_a_width_given_as_a_window_is_noticed():
+@pytest.mark.parametrize("kind", [L.Conv, L.ConvTranspose])
+def test_a_width_given_as_a_window_is_noticed(kind):
     with pytest.warns(tk.TangentkitWarning, match="not a width"):
-        tk.Sequential(L.Conv(64), L.Flatten(), D).ntk()(samples((8, 8, 1)))
+        tk.Sequential(kind(64), L.Flatten(), D).ntk()(samples((8, 8, 1)))
 
 
 def test_stated_axes_let_a_short_wide_image_through():

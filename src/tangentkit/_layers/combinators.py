@@ -94,7 +94,11 @@ class Addition(Join):
                 "Conv()."
             )
         not_gaussian = next((end.not_gaussian for end in ends if end.not_gaussian), "")
-        return replace(ends[others[0] if others else 0], not_gaussian=not_gaussian)
+        return replace(
+            ends[others[0] if others else 0],
+            not_gaussian=not_gaussian,
+            concatenated=any(end.concatenated for end in ends),
+        )
 
     def _kernel(self, state: KernelState) -> KernelState:
         return reduce(operator.add, self._states(state))
@@ -178,6 +182,8 @@ class Concat(Parallel):
             not_gaussian=spec.output,
             not_wide=next((end.not_wide for end in ends if end.not_wide), ""),
             mean="zero" if all(end.mean == "zero" for end in ends) else "unknown",
+            raw=any(end.raw for end in ends),
+            concatenated=True,
         )
 
     def _kernel(self, state: KernelState) -> KernelState:
@@ -214,8 +220,17 @@ class Product(Parallel):
                 f"{spec.reader}, has branches that are not independent, so its kernel is not the "
                 "product of theirs. Put a Dense() or Conv() in all of them but one."
             )
-        centred = any(map(_is_noise, ends))
-        return replace(ends[0], not_gaussian=spec.output, mean="zero" if centred else "unknown")
+        if (concatenated := sum(end.concatenated for end in ends)) > 1:
+            raise InputError(
+                f"{spec.reader}, multiplies one Concat by another, so its kernel is not the "
+                "product of theirs. Put a Dense() or Conv() after all of them but one."
+            )
+        return replace(
+            ends[0],
+            not_gaussian=spec.output,
+            mean="zero" if any(map(_is_noise, ends)) else "unknown",
+            concatenated=bool(concatenated),
+        )
 
     def _kernel(self, state: KernelState) -> KernelState:
         def join(a: KernelState, b: KernelState) -> KernelState:

@@ -32,6 +32,11 @@ class Dropout(Layer):
             )
 
     def _output_spec(self, spec: Spec) -> Spec:
+        if spec.raw:
+            raise InputError(
+                f"{spec.reader}, gets the raw input, whose size does not grow with the width, so "
+                "the kernel would stay random. Put a Dense() or Conv() before it."
+            )
         return replace(spec, not_gaussian=spec.output)
 
     def _kernel(self, state: KernelState) -> KernelState:

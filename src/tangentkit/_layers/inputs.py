@@ -9,7 +9,6 @@ from tangentkit._base.errors import InputError, warn
 from tangentkit._base.namespace import AnyArray, namespace
 from tangentkit._base.samples import AnySamples, arrays_of, read_samples, values_of, with_values
 from tangentkit._layers import stack
-from tangentkit._layers.conv import ConvTranspose
 from tangentkit._layers.graph import Aggregate
 from tangentkit._layers.layer import Layer, Spec, by
 from tangentkit._layers.masks import check_mask
@@ -104,9 +103,10 @@ def read_inputs(layers: Stack, X: Any, name: str, allow_empty: bool = True) -> A
 
 def warn_of_large_windows(layers: Stack, inputs: Spec) -> None:
     for layer, spec in stack.walk_specs(layers, stack.specs(layers, inputs)):
-        if isinstance(layer, Sliding) and not isinstance(layer, ConvTranspose):
-            sizes = zip(layer._windows(len(spec.positions)), spec.positions, strict=True)
-            if any(window.size > max(length, _USUAL_WINDOW) for window, length in sizes):
+        if isinstance(layer, Sliding):
+            lengths = [max(length, _USUAL_WINDOW) for length in spec.positions]
+            sizes = zip(layer._windows(len(lengths)), lengths, strict=True)
+            if any(window.size > max(n, window.output_length(n)) for window, n in sizes):
                 warn(
                     f"{spec.reader}, has a window larger than its {by(spec.positions)} positions. "
                     "Its first argument is the window's size, not a width: that is width=."

@@ -35,6 +35,8 @@ class Spec:
     # Their mean over the channels. A kernel state has those that are "known".
     mean: Literal["zero", "known", "unknown"] = "unknown"
     follows_width: bool = False  # Whether `channels` is a multiple of `width`.
+    raw: bool = True  # Whether some channels have passed through no weights at all.
+    concatenated: bool = False  # Whether groups of channels have kernels of their own.
 
     @property
     def place(self) -> str:
@@ -53,6 +55,8 @@ class Spec:
             not_wide="",
             independent=True,
             mean="zero",
+            raw=False,
+            concatenated=False,
         )
 
     def require_gaussian(self) -> None:
