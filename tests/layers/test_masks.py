@@ -81,3 +81,38 @@ def test_estimators_standardise_each_channel_by_its_real_positions(tmp_path):
     system = np.block([[K + 0.1 * np.eye(3), np.ones((3, 1))], [np.ones((1, 3)), 0]])
     expected = np.c_[K, np.ones(3)] @ np.linalg.solve(system, [*y, 0])
     assert_allclose(tk.load(tmp_path / "m.npz").predict(tk.Samples(raw, FIRST)), expected)
+
+
+GRAPH = tk.Sequential(L.Aggregate(), D, R, MEAN, D, spatial_axes=1)
+
+
+@pytest.mark.parametrize(
+    "judge",
+    [
+        lambda S, y: tk.NTKRegressor(GRAPH).fit(S, y).loo_score_,
+        lambda S, y: tk.NTKRegressor(GRAPH, preprocess=None).fit(S, y).loo_score_,
+        lambda S, y: tk.compare([GRAPH], S, y).ranking[0].score,
+        lambda S, y: tk.analyze(GRAPH, S).posterior(y, S[:1]).alpha,
+    ],
+)
+def test_copies_with_other_padding_are_left_out_together(judge):
+    rng, twice = np.random.default_rng(0), np.r_[:12, :12]
+    mask = np.tile([True, True, False], (12, 1))
+    S = tk.Samples(rng.normal(size=(12, 3, 4)), mask, rng.normal(size=(12, 3, 3)))[twice]
+    other, y = S.copy(), rng.normal(size=12)[twice]
+    other.X[12:, 2] = other.adjacency[12:, 2] = other.adjacency[12:, :, 2] = 7
+    assert_allclose(judge(other, y), judge(S, y))
+
+
+def test_an_empty_sample_keeps_its_row_number_through_sorting_and_blocks(monkeypatch):
+    monkeypatch.setattr("tangentkit._solvers.rows._BLOCK_BYTES", 1)
+    model, y = tk.Sequential(D, MEAN, spatial_axes=1), np.arange(80.0)
+    S = tk.Samples(samples((2, 2), 80), np.repeat(y[:, None] != 70, 2, axis=1))
+    estimator = tk.NTKRegressor(model, alpha=0.1, preprocess=None)
+    for call in (
+        lambda: estimator.fit(S, y),
+        lambda: estimator.fit(S[:5], y[:5]).predict(S),
+        lambda: tk.compare([model], S, y),
+    ):
+        with pytest.raises(ValueError, match="masked in row 70 of X"):
+            call()

@@ -89,3 +89,11 @@ def test_dropout_is_fixed_for_each_sample_until_it_is_exported():
     module, x = export(network), torch.tensor(X)
     assert not torch.equal(module(x), module(x))
     assert torch.equal(module.eval()(x), module(x))
+
+
+@pytest.mark.parametrize("name", ["mask", "adjacency"])
+def test_an_exported_network_does_not_broadcast_a_mask_or_a_graph(name):
+    given = {key: torch.tensor(a) for key, a in arrays_of("graph-padded").items()}
+    module = export(model_of("graph-padded").build(given["X"].shape[1:], 3))
+    with pytest.raises(ValueError, match=f"{name} has shape"):
+        module(given.pop("X"), **given | {name: given[name][:, :1]})

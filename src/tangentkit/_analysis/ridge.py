@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from tangentkit._analysis.problem import Problem, Start
+from tangentkit._analysis.problem import Problem, Start, is_wrapped
 from tangentkit._base.progress import task
-from tangentkit._base.samples import row_size
+from tangentkit._base.samples import row_size, without_padding
 from tangentkit._base.validation import as_alpha
 from tangentkit._kernels.magnitudes import LARGEST, require_kernel_size
 from tangentkit._linalg.factorisations import diagonal
@@ -27,7 +27,8 @@ def choose_ridge(problem: Problem, start: Start, alpha: float | str) -> float:
     problem.require_answerable(start, power=1)
     sample = drawn(problem.n, _affordable_rows(problem, start.n_outputs))
     # Copies of a row are left out together, since each would predict the others.
-    rows, places = merge_identical(problem.X[sample], start.residual[sample], np.ones(len(sample)))
+    X = problem.X[sample] if is_wrapped(problem.network) else without_padding(problem.X[sample])
+    rows, places = merge_identical(X, start.residual[sample], np.ones(len(sample)))
     with task("Choosing the ridge"):
         if problem.workspace:
             matrix = problem.workspace.kernel._matrix(rows.X)

@@ -129,6 +129,16 @@ def map_arrays(function: Callable[[Array], Array], X: AnySamples) -> AnySamples:
     return function(X)
 
 
+def without_padding(X: AnySamples) -> AnySamples:
+    """Zero what a mask hides, so that samples which differ only there are identical."""
+    if not isinstance(X, Samples) or (mask := X.mask) is None:
+        return X
+    arrays = {"X": np.where(mask if mask.shape == X.shape else mask[..., None], X.X, 0)}
+    if X.adjacency is not None and mask.ndim == 2:
+        arrays["adjacency"] = X.adjacency * (mask[:, :, None] & mask[:, None])
+    return Samples._of(X._arrays | arrays)
+
+
 def row_size(X: AnySamples) -> int:
     """Return how many numbers make up one sample."""
     return sum(math.prod(array.shape[1:]) for array in arrays_of(X).values())

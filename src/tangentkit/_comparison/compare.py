@@ -22,7 +22,7 @@ from tangentkit._base.namespace import (
     like,
 )
 from tangentkit._base.progress import task as progress
-from tangentkit._base.samples import read_samples
+from tangentkit._base.samples import read_samples, without_padding
 from tangentkit._base.validation import as_alpha, as_choice, as_columns, as_positive, without_tensor
 from tangentkit._comparison.names import name_models
 from tangentkit._comparison.result import Comparison, Standing
@@ -104,7 +104,7 @@ def rank(
     # Find a model that cannot take these samples before any long work is done.
     for name, model in models.items():
         try:
-            Problem(model, samples[:1]).kernel.diag(samples[:1])
+            Problem(model, samples).kernel.diag(samples[:1])
         except (InputError, TypeError) as error:
             raise type(error)(f"{name:.80}: {error}") from None
     standings = []
@@ -135,7 +135,7 @@ def _read(models: Mapping[str, Any], X: Any, y: Any) -> tuple[Array, Any]:
     for model in models.values():
         if is_wrapped(model):
             return model._samples(X, "X"), model._targets(y)
-    return read_samples(X, "X", accepted=("mask", "adjacency")), without_tensor(y)
+    return without_padding(read_samples(X, "X", accepted=("mask", "adjacency"))), without_tensor(y)
 
 
 def _score(

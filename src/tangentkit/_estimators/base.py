@@ -1,7 +1,7 @@
 """What the regressor and the classifier share."""
 
 from copy import copy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -25,6 +25,7 @@ from tangentkit._estimators.members import BlendMember
 from tangentkit._estimators.preprocessing import (
     Preprocessor,
     Table,
+    check_samples,
     feature_names,
     fit_preprocessor,
     preprocessor_from_state,
@@ -215,6 +216,7 @@ class NTKEstimator(Picklable, BaseEstimator):  # type: ignore[misc]
         settings, X = Settings.of(self), read_rows(X)
         if isinstance(X, Samples):
             require_alike(X, "X", self._blend.X, "the training data")
+            check_samples(X, replace(settings, model=self.model_))
         named = feature_names(X) and hasattr(self, "feature_names_in_")
         by_name = named or (hasattr(X, "columns") and self.columns_ is not None)
         if not by_name and X.shape[1] != self.n_features_in_:

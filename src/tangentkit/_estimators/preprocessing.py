@@ -18,6 +18,7 @@ from tangentkit._base.samples import (
     read_samples,
     values_of,
     with_values,
+    without_padding,
 )
 from tangentkit._base.validation import as_real_array, as_samples, require_sample_shape
 from tangentkit._data.encoding import TableEncoder
@@ -57,7 +58,7 @@ class AsGiven:
                 "strings and hold only numbers. preprocess='auto' encodes tables."
             ) from error
         require_sample_shape(samples, "X", self.shape, "the training data")
-        return samples
+        return without_padding(samples)
 
     def to_state(self) -> State:
         return {"kind": "as given", "shape": list(self.shape), "names": self.names}
@@ -105,6 +106,18 @@ class Images:
 Preprocessor: TypeAlias = AsGiven | Table | Images
 
 
+def check_samples(X: Any, settings: Settings) -> None:
+    """Check a mask on all the rows at once, while they still have the user's numbers."""
+    if not isinstance(X, Samples):
+        return
+    if settings.model is None:
+        raise InputError(
+            f"X comes with {listing(list(arrays_of(X))[1:])}, which only a given model can use. "
+            "Give a model, or X alone."
+        )
+    settings.model._kernel_on("ntk", settings.device)._samples(X, "X")
+
+
 def fit_preprocessor(X: Any, counts: Array, settings: Settings) -> Preprocessor:
     """Learn the preprocessing.
 
@@ -112,11 +125,7 @@ def fit_preprocessor(X: Any, counts: Array, settings: Settings) -> Preprocessor:
     square norm of 1. One factor serves all rows: norms keep what they say about a row, and
     bias_std=1 is then a bias as large as a typical row, however many columns there are.
     """
-    if isinstance(X, Samples) and settings.model is None:
-        raise InputError(
-            f"X comes with {listing(list(arrays_of(X))[1:])}, which only a given model can use. "
-            "Give a model, or X alone."
-        )
+    check_samples(X, settings)
     if settings.preprocess is None:
         return AsGiven(X.shape[1:], feature_names(X))
     unit_norm = isinstance(settings.model, TwoLayer | MLP)

@@ -65,6 +65,12 @@ class ExportedNetwork(Picklable, nn.Module):
         x = x.reshape(x.shape[0], *self._read_as).to(next(self.parameters()).dtype)
         if mask is None and adjacency is None:
             return torch.stack([copy(x) for copy in self.copies]).sum(0).squeeze(1)
+        shapes = ("mask", mask, x.shape[:-1]), ("adjacency", adjacency, (*x.shape[:2], x.shape[1]))
+        for name, given, shape in shapes:
+            if given is not None and given.shape != shape:
+                raise InputError(
+                    f"{name} has shape {tuple(given.shape)}, but the samples need {tuple(shape)}."
+                )
         if mask is not None:
             x, mask = torch.where(mask[..., None] > 0, x, 0), mask.to(x.dtype)
         adjacency = None if adjacency is None else adjacency.to(x.dtype)
