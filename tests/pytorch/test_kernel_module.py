@@ -12,7 +12,9 @@ from torch.func import functional_call
 
 import tangentkit as tk
 from tangentkit import layers as L
+from tangentkit._device.pytorch import TorchDevice
 from tangentkit.torch import KernelModule
+from tangentkit.torch._kernel_module import _tile_side
 
 IN_TORCH = [name for name in STACKS if not name.startswith("Elementwise")]
 SMOOTH = [L.Erf(), L.Gelu(), L.Sin(), L.Tanh(), L.LayerNorm()]
@@ -103,6 +105,37 @@ def test_gradients_are_finite_at_duplicate_and_blank_rows(model, dtype):
     assert K.dtype == dtype
     for gradient in torch.autograd.grad(K.sum(), [X, *module.parameters()]):
         assert gradient.isfinite().all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("trainable", [False, True], ids=["fused", "general"])
+def test_gradients_are_finite_where_an_image_fades_through_subnormal_numbers(dtype, trainable):
+    fading = torch.finfo(dtype).tiny ** torch.linspace(0, 0.6, 60, dtype=dtype)
+    X = (rows((5, 60), 2).to(dtype) * fading).requires_grad_()
+    (gradient,) = torch.autograd.grad(KernelModule(tk.ConvNet(), trainable=trainable)(X).sum(), X)
+    assert gradient.isfinite().all()
+
+
+@pytest.mark.parametrize("model", [tk.MLP(), tk.ConvNet()])
+def test_torch_func_gives_the_same_gradient(model):
+    module, X = KernelModule(model), rows((3, 3, 1), 3)
+    found = torch.func.grad(lambda X: module(X).sum())(X)
+    assert_allclose(found, torch.autograd.grad(module(X.requires_grad_()).sum(), X)[0], rtol=1e-9)
+
+
+@pytest.mark.parametrize("index", [torch.tensor([1]), torch.tensor(1), np.array(1)], ids=repr)
+def test_a_batch_of_one_keeps_its_axis(index):
+    module, X = KernelModule(tk.ConvNet()), rows((4, 5, 2), 3)
+    assert torch.equal(module(tk.Samples(X)[index]), module(X[1:2]))
+
+
+def test_tiles_suit_a_devices_free_memory(monkeypatch):
+    layers, X = tk.MLP()._layers(), torch.empty(1, 3, device="meta")
+    monkeypatch.setattr(TorchDevice, "free_bytes", lambda self: 10**6)
+    assert 1 < _tile_side(layers, (3,), X) < 50
+    monkeypatch.setattr(TorchDevice, "free_bytes", lambda self: 100)
+    with pytest.raises(MemoryError, match=r"one entry of this kernel needs.*free on device meta"):
+        _tile_side(layers, (3,), X)
 
 
 C, R = L.Conv(weight_std=1.3), L.Relu()

@@ -63,7 +63,8 @@ def units_of(columns: AnyArray) -> AnyArray:
 def safe_sqrt(array: AnyArray) -> AnyArray:
     """Return the square root, with a gradient of 0 in place of infinity at 0."""
     xp = namespace(array)
-    zero = array <= 0
+    # In a tensor a subnormal number counts as 0, since gradients divide by it and would overflow.
+    zero = array <= (0 if xp is np else xp.finfo(array.dtype).smallest_normal)
     return xp.where(zero, 0.0, xp.sqrt(xp.where(zero, 1.0, array)))
 
 

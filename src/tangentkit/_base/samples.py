@@ -13,7 +13,12 @@ from numpy.typing import ArrayLike
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing
 from tangentkit._base.pickling import Picklable
-from tangentkit._base.validation import as_real_array, as_samples, require_sample_shape
+from tangentkit._base.validation import (
+    as_real_array,
+    as_samples,
+    require_sample_shape,
+    without_tensor,
+)
 
 
 class Samples(Picklable):
@@ -87,7 +92,8 @@ class Samples(Picklable):
             rows = rows[0]  # scikit-learn's way to take rows.
         if isinstance(rows, tuple):
             raise TypeError("Samples can be indexed only by row. Index their X, mask or adjacency.")
-        index: Any = [rows] if np.isscalar(rows) else rows
+        rows = without_tensor(rows)  # NumPy takes a tensor of one entry for a number.
+        index: Any = rows if isinstance(rows, slice) or np.ndim(rows) else [rows]
         taken = map_arrays(lambda array: array[index], self)
         if self._tensors:  # Tensors take no slice that runs backwards.
             numbers = np.arange(len(self))[index].tolist()

@@ -28,9 +28,7 @@ class FusedKernel(torch.autograd.Function):
     def backward(ctx: Any, *cotangents: Any) -> Any:
         images = ctx.saved_tensors
         if torch.is_grad_enabled():  # These gradients will be differentiated in turn.
-            images = [each.clone().requires_grad_() for each in images]
-            K = ctx.general(*images)
-            return None, None, *torch.autograd.grad(K, images, cotangents, create_graph=True)
+            return None, None, *torch.func.vjp(ctx.general, *images)[1](*cotangents)
         X, *others = map(to_numpy, images)
         weights = to_numpy(cotangents[0].double())
         found = image_gradients(ctx.kernel, X, next(iter(others), None), weights)

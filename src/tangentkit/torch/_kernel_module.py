@@ -11,11 +11,12 @@ from torch import Tensor, nn
 
 from tangentkit._base.arrays import spans
 from tangentkit._base.errors import InputError
-from tangentkit._base.memory import require_memory
 from tangentkit._base.namespace import like
 from tangentkit._base.pickling import Picklable
 from tangentkit._base.samples import Samples, arrays_of, require_alike
 from tangentkit._base.validation import as_choice, as_flag, as_samples, shown
+from tangentkit._device.choice import device_of
+from tangentkit._device.host import HOST
 from tangentkit._kernels.analytic import entries_per_pair, output_state
 from tangentkit._kernels.fused.choice import kernel_of
 from tangentkit._kernels.fused.conv.gradient import is_reversible
@@ -159,10 +160,15 @@ def _block(
 def _tile_side(layers: Stack, shape: tuple[int, ...], X: Tensor) -> int:
     pair_bytes = entries_per_pair(layers, shape) * X.element_size()
     arrays = _ARRAYS * (1 + sum(layer._cost for layer in stack.walk(layers)))
-    array_bytes, graph_bytes = _CPU_BYTES if X.is_cpu else _GPU_BYTES
-    if X.is_cpu and torch.is_grad_enabled():
+    device, (array_bytes, graph_bytes) = HOST, _CPU_BYTES
+    if not X.is_cpu:
+        device, (array_bytes, graph_bytes) = device_of(X), _GPU_BYTES
+        graph_bytes = min(graph_bytes, device.free_bytes() // 2)
+    if torch.is_grad_enabled():
         advice = "Use smaller images, float32, or a stride in place of the first AvgPool."
-        require_memory(arrays * pair_bytes, "The gradient of one entry of this kernel", advice)
+        device.require_memory(
+            arrays * pair_bytes, "The gradient of one entry of this kernel", advice
+        )
     return max(math.isqrt(int(min(array_bytes, graph_bytes / arrays) // pair_bytes)), 1)
 
 

@@ -17,6 +17,8 @@ from tangentkit._kernels.fused.conv.operations import Kind
 from tangentkit._kernels.fused.jit import compiled, inlined, use_widest_vectors
 
 _PRODUCTS, _FETCH, _MIX, _ADD, _RELU, _, _, _REDUCE = map(int, Kind)
+# Patches this faint count as blank, since dividing by them would overflow.
+_TINY = 1e-290
 
 
 @compiled
@@ -101,7 +103,7 @@ def _rectify(
             i = step.features + pixel(step, rows, columns, r, c, 0)
             j = step.features + pixel(step, rows, columns, r, c, 1)
             a, b, covariance = load(images[0], i), load(images[1], j), load(inputs, 2 * k)
-            inverse = where_above(a * b, 0.0, 1.0 / (a * b), 0.0)
+            inverse = where_above(a * b, _TINY, 1.0 / (a * b), 0.0)
             t = 1.0 - abs(covariance) * inverse
             t = where_above(t, ROUNDING, t, 0.0)
             sine = math.sqrt(t * (2.0 - t))
