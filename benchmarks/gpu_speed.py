@@ -43,5 +43,6 @@ def measure(options):
     name = torch.cuda.get_device_name(device) if device != "cpu" else device
     yield Row(f"An exact float64 fit to {rows:,} rows", time, " s", at_most=10, detail=name)
 
-    module, X = resnet18(outputs=1).eval().to(device), torch.randn(images, 3, side, side)
-    yield from compare(f"ResNet-18, {images} images", module, X.to(device), False, 2, 2)
+    module, X = resnet18(outputs=1).to(device), torch.randn(images, 3, side, side).to(device)
+    module(X)  # Batch normalisation needs some running statistics.
+    yield from compare(f"ResNet-18, {images} images", module.eval(), X, False, 2, 2)
