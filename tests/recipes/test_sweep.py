@@ -111,9 +111,10 @@ def test_the_table_and_the_plots(analysis):
         h.validation_accuracy[-1] for h in sweep.histories
     ]
     assert [sweep.recipes[index] for index in np.flatnonzero(frame["best"])] == [sweep.best]
-    assert_array_equal(
-        sweep.plot(Figure().subplots()).lines[0].get_ydata(), sweep.histories[0].loss
-    )
+    ax = sweep.plot(Figure().subplots())
+    assert_array_equal(ax.lines[0].get_ydata(), sweep.histories[0].loss)
+    assert ax.get_legend().get_title().get_text().startswith("learning rate, optimizer")
+    assert ax.lines[0].get_label().startswith("0.03, sgd")
     lines = sweep.histories[0].plot(Figure().subplots()).lines
     assert_array_equal(lines[1].get_ydata(), sweep.histories[0].validation_loss)
 

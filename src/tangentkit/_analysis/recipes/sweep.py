@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING
 
@@ -69,14 +70,16 @@ class Sweep(Result):
                 f"{self._label(recipe)}: {self.verdicts[index]}{', best' * (recipe is self.best)}"
             )
             width = 2.5 if recipe is self.best else 1.2
-            ax.plot(history.steps, history.loss, "--", color=colour, linewidth=width, label=label)
+            style = ("--", ":", "-.")[index // 10 % 3]  # There are ten colours.
+            ax.plot(history.steps, history.loss, style, color=colour, linewidth=width, label=label)
             if check is not None:  # A loss that has left the figure is marked at its top.
                 ax.plot(check.steps, check.loss.clip(max=1.2 * start), "o-", color=colour, lw=0.6)
         ax.plot([], [], "--", color="0.4", label="forecast")
         ax.plot([], [], "o-", color="0.4", lw=0.6, label="real steps")
         ax.set(xlabel="step", ylabel=f"training {loss_name(self.recipes[0])}")
         ax.set_ylim(0, 1.23 * start or None)
-        ax.legend(title="learning rate", fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+        title = textwrap.fill(", ".join(self._varied()), 30).replace("_", " ")
+        ax.legend(title=title, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
         return ax
 
     def __repr__(self) -> str:
@@ -91,5 +94,5 @@ class Sweep(Result):
         return ["learning_rate", *differ]
 
     def _label(self, recipe: Recipe) -> str:
-        others = (f"{name}={getattr(recipe, name)}" for name in self._varied()[1:])
-        return ", ".join([f"{recipe.learning_rate:.2g}", *others])
+        values = (getattr(recipe, name) for name in self._varied())
+        return ", ".join(f"{x:.3g}" if isinstance(x, float) else str(x) for x in values)
