@@ -92,5 +92,7 @@ def test_bad_input_is_named():
         wrap(network(), batch_norm="train")
     with pytest.raises(ValueError, match="Z has one row"):
         wrap(network(), batch_norm="batch").ntk()(X, X[:1])
+    with pytest.raises(ValueError, match="batch_size, a step has one row"):  # PyTorch refuses too.
+        wrap(network(), batch_norm="batch").train_with(X, [0] * 7, tk.Recipe(batch_size=3))
     with pytest.raises(ValueError, match="Dropout"):
         wrap(network().append(nn.Dropout()), batch_norm="batch").ntk()(X)

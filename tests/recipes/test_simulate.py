@@ -197,3 +197,16 @@ def test_a_forecast_that_blows_up_stops_and_says_so():
         history = tk.analyze(tk.MLP(), X).simulate(X[:, 0], tk.Recipe(100, 10**6, "mse"))
     assert history.diverged
     assert np.isfinite(history.loss).all()
+
+
+def test_validation_needs_rows():
+    y = labels_for("cross_entropy", 11)
+    with pytest.raises(ValueError, match="validation's X has no rows"):
+        tk.analyze(tk.MLP(), X).simulate(y, tk.Recipe(), validation=(X[:0], y[:0]))
+
+
+def test_a_sweep_runs_in_inference_mode():
+    analysis, y = tk.analyze(wrap(nn.Linear(4, 3)), X), labels_for("cross_entropy", 11)
+    with torch.inference_mode():
+        sweep = analysis.sweep(y, [tk.Recipe(0.01, 3, optimizer="adamw", weight_decay=0.1)])
+    assert sweep.verdicts == ("tracks",)

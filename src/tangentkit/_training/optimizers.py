@@ -40,13 +40,13 @@ class RealLearner(Learner, Generic[Net]):
         first_outputs: Sequence[Array] | None = None,
     ) -> None:
         self._recipe, self._samples, self._known, self._steps = recipe, samples, first_outputs, 0
+        moments = 2 if recipe.optimizer != "sgd" else int(recipe.momentum > 0)
         with network._running():
             self.network = network._copy()
-        moments = 2 if recipe.optimizer != "sgd" else int(recipe.momentum > 0)
-        self._states = [
-            (parameter, [namespace(parameter).zeros_like(parameter) for _ in range(moments)])
-            for parameter in self.network._parameters()
-        ]
+            self._states = [
+                (parameter, [namespace(parameter).zeros_like(parameter) for _ in range(moments)])
+                for parameter in self.network._parameters()
+            ]
 
     def outputs(self) -> Sequence[Array]:
         return self._known or [self.network._apply(X)[:, None] for X in self._samples]

@@ -333,6 +333,8 @@ class TorchNetwork(Network):
         outputs, parameters = self._forward(X), list(self._trainable().values())
 
         def pullback(cotangent: Array) -> list[Tensor]:
+            if self._batch_norms and len(X) == 1:
+                self._require_statistics(self._calling(X), X, "With this batch_size, a step")
             if not outputs.requires_grad:
                 return list(map(torch.zeros_like, parameters))
             seed = as_tensor(cotangent, outputs.device, outputs.dtype)

@@ -66,6 +66,8 @@ class Simulator:
         if validation is not None:
             X, labels = as_validation(validation)
             self._samples = list(problem.with_test_samples(X, VALIDATION_X))
+            if not len(self._samples[1]):
+                raise InputError(f"{VALIDATION_X} has no rows. Give some, or leave out validation.")
             self._targets.append(read(labels, VALIDATION_Y))
         self._starts: dict[int, Array] = {}
         self._losses: dict[str, list[Loss]] = {}
