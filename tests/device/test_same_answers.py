@@ -245,3 +245,12 @@ def test_the_commands(device, tmp_path):
         return [predicted, ranked["ranking"][0]["score"], report["recipe"]["real"]["loss"]]
 
     same(work, device, 1e-6)
+
+
+@each_device
+def test_estimators_take_tensors(device):
+    X = torch.cos(torch.arange(24.0, device=device).reshape(12, 2) ** 2)
+    with strictly():
+        found = tk.NTKRegressor(tk.MLP()).fit(X, X[:, 0]).predict(X)
+    X = X.cpu().numpy()
+    assert_allclose(found, tk.NTKRegressor(tk.MLP()).fit(X, X[:, 0]).predict(X))

@@ -20,7 +20,12 @@ from tangentkit._base.samples import (
     with_values,
     without_padding,
 )
-from tangentkit._base.validation import as_real_array, as_samples, require_sample_shape
+from tangentkit._base.validation import (
+    as_real_array,
+    as_samples,
+    require_sample_shape,
+    without_tensor,
+)
 from tangentkit._data.encoding import TableEncoder
 from tangentkit._data.encoding.scaling import FILL_DISTANCE, NO_LIMIT, fill_limits, is_constant
 from tangentkit._data.encoding.table import to_pandas
@@ -250,7 +255,7 @@ def feature_names(X: Any) -> list[str] | None:
 
 def _as_array(X: Any) -> Any:
     try:
-        array = np.asarray(X)
+        array = np.asarray(without_tensor(X))
     except ValueError:
         return as_real_array(X, "X")  # It says which row is ragged.
     # NumPy would turn the numbers in a list into text, if any text stood beside them.

@@ -9,7 +9,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing, warn
-from tangentkit._base.validation import as_targets
+from tangentkit._base.validation import as_targets, without_tensor
 from tangentkit._data.target import code_labels
 from tangentkit._estimators.state import State, require
 
@@ -87,7 +87,7 @@ def present_cells(y: Any, n_rows: int) -> Array:
         raise InputError("The estimator requires y to be passed, but the target y is None.")
     if hasattr(y, "toarray"):
         y = y.toarray()
-    cells = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+    cells = np.asarray(without_tensor(y), dtype=object if isinstance(y, list | tuple) else None)
     if cells.ndim == 0 or len(cells) != n_rows:
         raise InputError(f"y has shape {cells.shape} but X has {n_rows} rows. Give a target each.")
     if cells.dtype.kind == "c":

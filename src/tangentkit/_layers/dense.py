@@ -50,7 +50,8 @@ class Affine(Layer):
         if self._is_standard and spec.follows_width:
             raise InputError(
                 f'{spec.reader}, is "standard", so its kernel depends on its fan-in, but the '
-                "layer with weights before it has no width. Give that one width=."
+                "layer with weights before it has no width. Give that one width=, or put a "
+                "Dense(width=...) between them."
             )
         return spec.after_weights(self.width)
 
