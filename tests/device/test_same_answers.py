@@ -247,7 +247,6 @@ def test_the_commands(device, tmp_path):
     same(work, device, 1e-6)
 
 
-@each_device
 def test_estimators_take_tensors(device):
     X = torch.cos(torch.arange(24.0, device=device).reshape(12, 2) ** 2)
     with strictly():

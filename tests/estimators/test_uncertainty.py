@@ -144,3 +144,17 @@ def test_calibration_reaches_a_least_loss_that_lies_on_a_bound():
     slopes = tk.NTKClassifier(tk.MLP()).fit(rows, labels)._calibration.slopes
     by_newton, face_value = np.array([1.85934905, 1e-3]), np.array([0, 1])
     np.testing.assert_allclose(slopes, (2 * by_newton + face_value) / 3, rtol=1e-5)
+
+
+@pytest.mark.parametrize("growth", [0, 1])
+def test_intervals_follow_the_size_of_the_errors(growth, tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 3, (3600, 1))
+    y = np.exp(x[:, 0]) + 0.2 * np.exp(growth * x[:, 0]) * rng.normal(size=3600)
+    tk.save(tk.NTKRegressor(tk.MLP(bias_std=1.0)).fit(x[:600], y[:600]), tmp_path / "model.npz")
+    interval = tk.load(tmp_path / "model.npz").predict_interval(x[600:])
+    inside = (interval.lower <= y[600:]) & (y[600:] <= interval.upper)
+    by_fifth = inside[np.argsort(interval.prediction)].reshape(5, -1).mean(axis=1)
+    assert by_fifth == pytest.approx(0.9, abs=0.06)
+    few = tk.NTKRegressor(tk.MLP()).fit(x[:99], y[:99]).predict_interval(x[600:])
+    assert np.ptp(few.upper - few.lower) < 1e-12

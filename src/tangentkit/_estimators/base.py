@@ -40,6 +40,7 @@ from tangentkit._estimators.settings import (
     replace_model,
 )
 from tangentkit._estimators.state import State, require, shaped_entry
+from tangentkit._estimators.targets import read_groups
 from tangentkit._models.architecture import Architecture
 from tangentkit._solvers.rows import Stream
 from tangentkit._solvers.solver import Outcome, Solver
@@ -48,8 +49,8 @@ _NESTED = "model__"
 # The private attributes that `_fit_from_state` sets, in either estimator.
 _FIT_ATTRIBUTES = (
     *("_preprocessor", "_blend", "_scored_every_row", "_duplicates", "_duplicate_score"),
-    *("_loo_codes", "_calibration", "_duplicate_calibration"),
-    *("_units", "_errors", "_counts", "_duplicate_errors", "_duplicate_counts"),
+    *("_loo_codes", "_calibration", "_duplicate_calibration", "_class_weights"),
+    *("_units", "_errors", "_counts", "_duplicate_errors", "_duplicate_counts", "_spread"),
 )
 # A class's score is near 0 or 1. One this large could overflow as a logit.
 MAX_SCORE = 1e200
@@ -127,7 +128,7 @@ class NTKEstimator(Picklable, BaseEstimator):  # type: ignore[misc]
         X = read_rows(X)
         return X, as_weights(sample_weight, len(X))
 
-    def _fit_columns(self, X: Any, Y: Array, weights: Array) -> HeldOut:
+    def _fit_columns(self, X: Any, Y: Array, weights: Array, groups: Any) -> HeldOut:
         """Solve the ridge regression for Y, which has only the rows that have weight.
 
         The result's `rows` number those.
@@ -135,11 +136,13 @@ class NTKEstimator(Picklable, BaseEstimator):  # type: ignore[misc]
         settings, kept, counts = Settings.of(self), weights > 0, row_counts(weights)
         if len(Y) < 2:
             raise InputError("X has only 1 sample that has weight. Fitting needs at least two.")
+        groups = None if groups is None else read_groups(groups, kept)
         with limit_jobs(settings.n_jobs), settings.device.running():
             preprocessor = fit_preprocessor(X, counts, settings)
             stream = Stream(X, preprocessor.transform, None if kept.all() else kept)
+            request = self._request(settings, preprocessor)
             with stream.numbering_overflows(settings.max_bytes):
-                fit = fit_blend(stream, Y, weights[kept], self._request(settings, preprocessor))
+                fit = fit_blend(stream, Y, weights[kept], request, groups)
             held_out_rows, reported = np.flatnonzero(kept)[fit.scored], fit.loo
             if len(fit.scored) == len(Y) < len(X):
                 held_out_rows, reported = np.arange(len(X)), np.empty((len(X), Y.shape[1]))

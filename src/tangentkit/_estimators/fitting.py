@@ -42,23 +42,25 @@ class Fit:
     outcome: Outcome
 
 
-def fit_blend(stream: Stream, Y: Array, weights: Array, request: Request) -> Fit:
-    """Fit (n, k) targets with positive weights."""
+def fit_blend(
+    stream: Stream, Y: Array, weights: Array, request: Request, groups: Array | None = None
+) -> Fit:
+    """Fit (n, k) targets with positive weights. `groups` numbers those left out together."""
     if len(stream.source) == 0:
         raise InputError("X has no rows to fit. Give at least one, with a positive weight.")
     solver = request.solver
     if request.model is None or request.alpha is None or isinstance(solver, Nystrom):
         _require_even_rows(stream, request)
     if isinstance(solver, Nystrom):
-        streamed = StreamedRows.of(stream, Y, weights, request.max_bytes)
+        streamed = StreamedRows.of(stream, Y, weights, request.max_bytes, groups)
         if len(streamed) > solver.centres:
             return _fit_on_centres(solver, streamed, request)
         # Every distinct row is a centre, so nothing is approximated.
         few = streamed.take(np.arange(len(streamed)))
-        rows, places = merge_identical(few.X, few.Y, few.weights)
+        rows, places = merge_identical(few.X, few.Y, few.weights, few.groups)
         places, solver = places[streamed.places], Exact()
     else:
-        rows, places = merge_identical(stream.whole(), Y, weights)
+        rows, places = merge_identical(stream.whole(), Y, weights, groups)
 
     with _budget_beside(rows, _checked(rows, request)) as options:
         candidates = propose(rows, options)
@@ -72,7 +74,7 @@ def fit_blend(stream: Stream, Y: Array, weights: Array, request: Request) -> Fit
     if solver is not request.solver:
         solution = replace(solution, outcome=Outcome(request.solver._method))
     blend, loo = _blend([each for each, _ in chosen], solution, rows, request)
-    if request.alpha is None and request.columns is not None:
+    if request.alpha is None and request.columns is not None and groups is None:
         units = target_units(rows.Y, rows.weights, request)
         errors = np.square((loo - rows.Y[solution.scored]) / units).sum(axis=1)
         scatter = weights @ np.square((Y - rows.Y[places]) / units).sum(axis=1)

@@ -10,7 +10,7 @@ from tangentkit._base.arrays import Array, column_units
 from tangentkit._base.validation import as_columns, as_flag
 from tangentkit._base.weights import row_counts
 from tangentkit._estimators.base import NTKEstimator
-from tangentkit._estimators.intervals import PredictionInterval, half_widths
+from tangentkit._estimators.intervals import PredictionInterval, Spread, half_widths
 from tangentkit._estimators.state import State, shaped_entry
 from tangentkit._estimators.targets import read_numbers
 
@@ -49,7 +49,8 @@ class NTKRegressor(RegressorMixin, NTKEstimator):  # type: ignore[misc]
         The numbers of the training rows that were scored: all of them for the exact solver, and
         otherwise a sample if there are many.
     loo_predictions_ : ndarray shaped like `y[held_out_rows_]`
-        The prediction for each of those, without it or any row identical to it.
+        The prediction for each of those, without it or any row identical to it; or with `groups`,
+        without its group.
     loo_score_ : float
         Their R², averaged over the outputs.
     members_ : tuple of BlendMember
@@ -66,16 +67,21 @@ class NTKRegressor(RegressorMixin, NTKEstimator):  # type: ignore[misc]
 
     _task = "regression"
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to y of shape (n,) or (n, k). A whole weight equals that many repeats of a row."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Fit to y of shape (n,) or (n, k). A whole weight equals that many repeats of a row.
+
+        `groups` names each row's group, such as its patient. Kernels, ridges, scores and intervals
+        then come from leaving whole groups out.
+        """
         X, weights = self._read(X, sample_weight)
         targets, kept = read_numbers(y, len(X)), weights > 0
         Y, counts = as_columns(targets)[kept], row_counts(weights)[kept]
         # Outputs share one blend, and none should sway its choice by its unit.
         units = np.ones(Y.shape[1]) if self.preprocess is None else _spreads(Y, counts)
-        held_out = self._fit_columns(X, Y / units, weights)
+        held_out = self._fit_columns(X, Y / units, weights, groups)
         Y, counts, scores = Y[held_out.rows], counts[held_out.rows], held_out.scores
         self._units, self._errors, self._counts = units, np.abs(Y - scores * units), counts
+        self._spread = Spread.fit(scores, self._errors, counts, held_out.n_distinct)
         self.loo_predictions_ = (held_out.reported * units).reshape(-1, *targets.shape[1:])
         self.loo_score_ = _r2(Y / units, scores, counts)
         if copies := held_out.copies:
@@ -91,10 +97,13 @@ class NTKRegressor(RegressorMixin, NTKEstimator):  # type: ignore[misc]
     def predict_interval(self, X: Any, coverage: float = 0.9) -> PredictionInterval:
         """Return bounds that hold the target for about `coverage` of rows like those in training.
 
-        The width comes from the leave-one-out errors, and is the same for every new row.
+        The width comes from the leave-one-out errors, and grows at predictions where they do.
         """
         scores, duplicates = self._scores_and_duplicates(X)
-        half = np.tile(half_widths(self._errors, self._counts, coverage), (len(scores), 1))
+        errors = self._errors if self._spread is None else self._spread.relative_errors
+        half = np.tile(half_widths(errors, self._counts, coverage), (len(scores), 1))
+        if self._spread is not None:
+            half *= self._spread(scores)
         if duplicates.any():
             half[duplicates] = half_widths(self._duplicate_errors, self._duplicate_counts, coverage)
         prediction, half = self._like_y(scores * self._units), self._like_y(half)
@@ -121,6 +130,8 @@ class NTKRegressor(RegressorMixin, NTKEstimator):  # type: ignore[misc]
             "loo": as_columns(self.loo_predictions_),
             "flat": self.loo_predictions_.ndim == 1,
         }
+        if self._spread is not None:
+            state["spread"] = dict(vars(self._spread))
         if self._duplicates is not None:
             state["familiar"] = {"errors": self._duplicate_errors, "counts": self._duplicate_counts}
         return state
@@ -128,6 +139,8 @@ class NTKRegressor(RegressorMixin, NTKEstimator):  # type: ignore[misc]
     def _outputs_from_state(self, state: State, n_outputs: int) -> None:
         self._units = shaped_entry(state, "units", n_outputs, at_least=0)
         self._errors, self._counts = _errors_from_state(state, n_outputs)
+        spread = state.get("spread")
+        self._spread = None if spread is None else Spread.from_state(spread, self._errors.shape)
         if self._duplicates is not None:
             saved = _errors_from_state(state["familiar"], n_outputs)
             self._duplicate_errors, self._duplicate_counts = saved

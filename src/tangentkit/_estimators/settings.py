@@ -87,6 +87,8 @@ def parameters_from_state(state: dict[str, Any]) -> dict[str, Any]:
     parameters = dict(state)
     if "centres" in parameters:
         parameters["solver"] = Nystrom(parameters.pop("centres"))
+    if isinstance(parameters.get("class_weight"), list):
+        parameters["class_weight"] = dict(parameters["class_weight"])
     return parameters
 
 

@@ -1,6 +1,7 @@
 """Reading y: numbers for the regressor, and labels of any type for the classifier."""
 
 import numbers
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,12 @@ from sklearn.exceptions import DataConversionWarning
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing, warn
-from tangentkit._base.validation import as_targets, without_tensor
+from tangentkit._base.validation import as_positive, as_targets, shown, without_tensor
 from tangentkit._data.target import code_labels
 from tangentkit._estimators.state import State, require
+
+# Above zero, so that every probability has a logarithm.
+LEAST_WEIGHT = 1e-100
 
 
 def read_numbers(y: Any, n_rows: int) -> Array:
@@ -58,6 +62,53 @@ def find_classes(labels: Array) -> tuple[Array, Array]:
             f"{listing(classes[:3])}. To predict numbers, use NTKRegressor."
         )
     return classes, codes
+
+
+def read_class_weight(given: Any, classes: Array, totals: Array) -> Array | None:
+    """Return each class's weight, over the largest. `totals` are those of their rows."""
+    if given is None:
+        return None
+    if isinstance(given, Mapping):
+        labels = pd.Index(classes)
+        # A fold of a cross-validation may lack a class, so other keys alone are no error.
+        unknown = [key for key in given if key not in labels]
+        if unknown and len(given) - len(unknown) < len(labels):
+            raise InputError(
+                f"class_weight names {listing(map(repr, unknown))}, but the classes of y are "
+                f"{listing(map(repr, labels))}."
+            )
+        each = [as_positive(given.get(x, 1), f"class_weight[{x!r}]", or_zero=True) for x in labels]
+        if not any(each):
+            raise InputError("class_weight is zero for every class. Give one a positive weight.")
+        weights = np.array(each)
+    elif isinstance(given, str) and given == "balanced":
+        weights = totals.min() / totals
+    else:
+        raise InputError(
+            f'class_weight must be None, "balanced" or a dict from labels to weights, but is '
+            f"{shown(given)}."
+        )
+    return np.maximum(weights / weights.max(), LEAST_WEIGHT)
+
+
+def read_groups(groups: Any, kept: Array) -> Array:
+    """Return a number for the group of each row that is `kept`."""
+    names = np.asarray(without_tensor(groups), dtype=object)
+    if names.shape not in ((len(kept),), (len(kept), 1)):
+        raise InputError(
+            f"groups has shape {names.shape} but X has {len(kept)} rows. Name each row's group."
+        )
+    codes = pd.factorize(names.ravel()[kept])[0]
+    if len(absent := np.flatnonzero(kept)[codes < 0]):
+        raise InputError(
+            f"groups is missing (NaN or None) in rows {listing(absent, 5)}. Name a group for each."
+        )
+    if codes.max() == 0:
+        raise InputError(
+            "All rows are in one group, so leaving it out leaves nothing to fit. Give at least two "
+            "groups, or none."
+        )
+    return codes
 
 
 def classes_to_state(classes: Array) -> State:

@@ -2,7 +2,8 @@
 
 With S = diag(√weights) and P = (S K S + αI)⁻¹, the coefficients are S P S y, and leaving row i out
 gives the residual (P S y)ᵢ / (Sᵢ Pᵢᵢ). An unpenalised intercept confines P to the vectors that are
-orthogonal to √weights, so the intercept too is refitted without the row.
+orthogonal to √weights, so the intercept too is refitted without the row. Leaving out a group G
+gives (P_GG)⁻¹ (P S y)_G / S_G.
 """
 
 from dataclasses import dataclass
@@ -13,7 +14,9 @@ from tangentkit._base.arrays import Array, column_units, spans
 from tangentkit._base.namespace import (
     AnyArray,
     in_float64,
+    like,
     times,
+    to_numpy,
 )
 from tangentkit._base.weights import weighted_mean
 from tangentkit._device.choice import device_of
@@ -25,6 +28,7 @@ _BLOCK = 256
 _SUSPECT_FLOAT32_PIVOT = 1e4
 # A row with a smaller fraction of the null space than this has only rounding there.
 MIN_NULL_FRACTION = 1e-12
+_LEAST_RIDGE = 1e-10
 
 
 @dataclass(frozen=True)
@@ -38,9 +42,15 @@ class RidgeFit:
 
 
 class RidgeSystem:
-    """One kernel matrix with (n, k) targets. It overwrites the matrix, and is good for one call."""
+    """One kernel matrix with (n, k) targets. It overwrites the matrix, and is good for one call.
 
-    def __init__(self, matrix: AnyArray, Y: Array, weights: Array, centre: bool) -> None:
+    Rows with the same number in `groups` are left out together.
+    """
+
+    def __init__(
+        self, matrix: AnyArray, Y: Array, weights: Array, centre: bool, groups: Array | None = None
+    ) -> None:
+        self._groups = groups
         self._matrix, self._Y, self._centre = matrix, Y, centre
         self._roots = np.sqrt(weights)
         proportions = weights / weights.sum()
@@ -66,6 +76,13 @@ class RidgeSystem:
         inverses = 1 / (np.maximum(values, 0)[:, None] + alphas)
         spread = inverses[:, :, None] * times(vectors.T, self._targets)[:, None]
         solved = times(vectors, spread.reshape(len(values), -1)).reshape(spread.shape)
+        if self._groups is not None:
+            return np.stack(
+                [
+                    self._group_loo(solved[:, i], vectors, inverses[:, i], alpha)
+                    for i, alpha in enumerate(alphas)
+                ]
+            )
         vectors *= vectors
         diagonals = times(vectors, inverses)
         return np.stack(
@@ -84,21 +101,30 @@ class RidgeSystem:
         whitened = factorisations.solve_triangular(factor, self._targets / unit)
         solved = unit * factorisations.solve_triangular(factor, whitened, transposed=True)
         with np.errstate(over="ignore"):
-            inverse_diagonal = factorisations.squared_norms(
-                factorisations.invert_triangular(factor).T
-            )
+            root = factorisations.invert_triangular(factor).T
+            inverse_diagonal = factorisations.squared_norms(root)
         pivots = inverse_diagonal * diagonal
         if not pivots.sum() < SUSPECT_TRACE:
             return None
         if factor.itemsize == 4 and pivots.max() > _SUSPECT_FLOAT32_PIVOT:
             return None
+        if self._groups is not None:
+            loo = self._group_loo(solved, root, np.ones(len(root)), alpha)
+            return self._fit(alpha, solved, loo)
         return self._fit(alpha, solved, self._loo(solved, self._confined(inverse_diagonal, alpha)))
 
     def solve_singular(self, alpha: float) -> RidgeFit:
         """Return the solution of least norm, which is the limit as the ridge shrinks to zero."""
+        matrix, loo = self._matrix, None
+        if self._groups is not None:  # A ridge just above rounding stands for the limit.
+            self._matrix = 1 * matrix
+            loo = self.loo_path(np.array([max(alpha, _LEAST_RIDGE * self._lifted_eigenvalue)]))[0]
+            self._matrix = matrix
         n = len(self._add_ridge(alpha))
         inverse = PseudoInverse(self._matrix)
         solved = inverse.solve(self._targets)
+        if loo is not None:
+            return self._fit(alpha, solved, loo)
         inverse_diagonal, null_fractions = np.empty((2, n))
         for rows in spans(n, _BLOCK):
             axes = np.eye(n, rows.stop - rows.start, -rows.start)
@@ -126,6 +152,22 @@ class RidgeSystem:
         informed = ((diagonal > 0) & (self._proportions < 1))[:, None]
         scales = (self._roots * diagonal)[:, None]
         return self._Y - np.divide(solved, scales, out=self._Y.copy(), where=informed)
+
+    def _group_loo(self, solved: Array, root: AnyArray, scales: Array, alpha: float) -> Array:
+        """P is `root` diag(`scales`) `root`ᵀ, before it is confined."""
+        assert self._groups is not None
+        order, loo = np.argsort(self._groups, kind="stable"), np.zeros(self._Y.shape)
+        _, starts, sizes = np.unique(self._groups[order], return_index=True, return_counts=True)
+        # Groups of one size go together. If there is only one, nothing predicts it.
+        for size in np.unique(sizes[sizes < len(order)]):
+            alike = order[starts[sizes == size, None] + np.arange(size)]
+            for rows in (alike[some] for some in spans(len(alike), max(_BLOCK // size, 1))):
+                part, mean = in_float64(root[rows]), np.sqrt(self._proportions[rows])[..., None]
+                blocks = to_numpy(part * like(scales, part) @ part.mT)
+                blocks -= mean * mean.mT / (self._lifted_eigenvalue + alpha)
+                residuals = np.linalg.solve(blocks, solved[rows]) / self._roots[rows][..., None]
+                loo[rows] = self._Y[rows] - residuals
+        return loo
 
     def _fit(self, alpha: float, solved: Array, loo: Array) -> RidgeFit:
         coefficients = self._roots[:, None] * solved

@@ -42,7 +42,7 @@ from tangentkit._solvers.preconditioner import (
     nystrom,
     preconditioner_bytes,
 )
-from tangentkit._solvers.rows import Rows, drawn
+from tangentkit._solvers.rows import Rows, drawn, drawn_groups
 from tangentkit._solvers.solver import (
     Options,
     Outcome,
@@ -97,7 +97,10 @@ class ConjugateGradients(Solver):
         if n > min(
             few, max(max_square_side(SINGULAR_ENTRY_BYTES, options.max_bytes, options.device), 1)
         ):
-            held_out = drawn(n, min(max(n // 10, 2), n - 1, MAX_HELD_OUT), last=True)
+            size = min(max(n // 10, 2), n - 1, MAX_HELD_OUT)
+            held_out = drawn(n, size, last=True)
+            if rows.groups is not None:
+                held_out = drawn_groups(rows.groups, size)
         with task("Fitting", len(regressions)) as advance:
             for regression in regressions:
                 assert regression.alpha is not None

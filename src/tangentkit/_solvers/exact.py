@@ -64,7 +64,7 @@ def solve_exactly(
     def system(dtype: np.dtype[Any], entry_bytes: int) -> RidgeSystem:
         require_matrix(len(rows), entry_bytes, options.max_bytes, options.device)
         matrix = regression.matrix(rows, backend, dtype)
-        return RidgeSystem(matrix, rows.Y, rows.weights, options.centre)
+        return RidgeSystem(matrix, rows.Y, rows.weights, options.centre, rows.groups)
 
     for dtype in dict.fromkeys((options.dtype, _FLOAT64)):
         if fit := system(dtype, dtype.itemsize).solve(regression.alpha):

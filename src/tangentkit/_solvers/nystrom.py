@@ -5,6 +5,8 @@ products. An eigendecomposition of that sum then gives the solution, and any row
 leave-one-out prediction, for every ridge.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,7 +31,7 @@ from tangentkit._linalg.ridge import RidgeFit
 from tangentkit._linalg.rounding import DOUBLE, diagonal_scaling
 from tangentkit._solvers.budget import require_budget, usable_bytes
 from tangentkit._solvers.ridges import least_error, ridges
-from tangentkit._solvers.rows import Rows, StreamedRows, drawn
+from tangentkit._solvers.rows import Rows, StreamedRows, drawn, drawn_groups
 from tangentkit._solvers.solver import Options, Outcome, Regression, Solution, Solver
 
 # For each pair of centres: L⁻¹, the sum of products, and LAPACK's workspace of twice that.
@@ -82,27 +84,39 @@ class Nystrom(Solver):
     ) -> Solution:
         """Stream every row past the centres, and choose any missing ridge on a sample of them."""
         block_rows, centres = self._block_rows(rows, options), self._draw_centres(rows, options)
-        Y, weights = rows.given_Y, rows.given_weights
+        Y, grouped = rows.given_Y, rows.groups is not None
         scored = drawn(len(rows), MAX_SCORED_ROWS, last=True)
-        mean = weighted_mean(Y, weights) if options.centre else None
+        if rows.groups is not None:  # Whole groups are scored by a second fit, without them.
+            scored = drawn_groups(rows.groups, min(len(rows) // 5, MAX_SCORED_ROWS))
 
         def solve(regression: Regression) -> RidgeFit:
             kernel, features = regression.kernel, regression.features
             known = features(centres.X)
-            ridge = NystromRidge(kernel, known, Y.shape[1], mean)
-            with estimated_task("Fitting on the centres", len(Y)) as advance:
-                for at, block in rows.stream.blocks(options.max_bytes, block_rows):
-                    ridge.add(features(block), Y[at], weights[at])
-                    advance(len(block))
-            path, alphas = ridge.path(), np.array([regression.alpha])
+
+            def fitted(weights: Array) -> tuple[NystromRidge, NystromPath]:
+                mean = weighted_mean(Y, weights) if options.centre else None
+                ridge = NystromRidge(kernel, known, Y.shape[1], mean)
+                with estimated_task("Fitting on the centres", len(Y)) as advance:
+                    for at, block in rows.stream.blocks(options.max_bytes, block_rows):
+                        ridge.add(features(block), Y[at], weights[at])
+                        advance(len(block))
+                return ridge, ridge.path()
+
+            weights = rows.given_weights
+            ridge, path = fitted(weights * ~np.isin(rows.places, scored) if grouped else weights)
+            alphas = np.array([regression.alpha])
             if regression.alpha is None:
                 alphas = ridges(centres.weights * kernel.diag(known))
             parts = []
             for span in spans(len(scored), block_rows):
                 some = rows.take(scored[span])
-                parts.append(path.loo(ridge.block(features(some.X)), some.Y, some.weights, alphas))
+                block, used = ridge.block(features(some.X)), some.weights * (not grouped)
+                parts.append(path.loo(block, some.Y, used, alphas))
             loo = np.concatenate(parts, axis=1)
             best = least_error(loo, rows.Y[scored], rows.weights[scored], options)[0]
+            if grouped:
+                del ridge, path
+                ridge, path = fitted(weights)
             coefficients = np.zeros((self.centres, Y.shape[1]))
             coefficients[ridge.used], intercept = path.solve(alphas[best])
             return RidgeFit(float(alphas[best]), coefficients, intercept, loo[best].copy())

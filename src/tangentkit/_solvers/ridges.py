@@ -25,7 +25,7 @@ def best_ridge(regression: Regression, rows: Rows, options: Options) -> tuple[fl
         return regression.alpha, scaled_errors(loo[None], rows.Y, rows.weights, options)[0]
     matrix = regression.matrix(rows, options.trial_backend, np.float64)
     alphas = ridges(rows.weights * diagonal(matrix))
-    path = RidgeSystem(matrix, rows.Y, rows.weights, options.centre).loo_path(alphas)
+    path = RidgeSystem(matrix, rows.Y, rows.weights, options.centre, rows.groups).loo_path(alphas)
     best, errors = least_error(path, rows.Y, rows.weights, options)
     return float(alphas[best]), errors
 

@@ -34,12 +34,14 @@ class Rows:
     """Distinct samples, each with the mean target and the total weight of its copies.
 
     `matrix` is their kernel matrix, where there is one kernel and it is too costly to form twice.
+    Rows with the same number in `groups` are left out together, and only they are merged.
     """
 
     X: AnySamples
     Y: Array
     weights: Array
     matrix: AnyArray | None = None
+    groups: Array | None = None
 
     def __len__(self) -> int:
         return len(self.X)
@@ -56,7 +58,7 @@ class Rows:
         if len(kept) == len(self):
             return self
         matrix = None if self.matrix is None else self.matrix[np.ix_(kept, kept)]
-        return Rows(self.X[kept], self.Y[kept], self.weights[kept], matrix)
+        return Rows(self.X[kept], self.Y[kept], self.weights[kept], matrix, _at(self.groups, kept))
 
 
 def drawn(n: int, most: int, *, last: bool = False) -> Array:
@@ -67,10 +69,33 @@ def drawn(n: int, most: int, *, last: bool = False) -> Array:
     return np.sort(order[-most:] if last else order[:most])
 
 
-def merge_identical(X: AnySamples, Y: Array, weights: Array) -> tuple[Rows, Array]:
+def drawn_groups(groups: Array, least: int) -> Array:
+    """Return the rows of a fixed sample of whole groups: at least so many, but never all groups."""
+    _, codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    order = np.random.default_rng(0).permutation(len(sizes))[:-1]
+    taken = order[: np.searchsorted(np.cumsum(sizes[order]), least) + 1]
+    return np.flatnonzero(np.isin(codes, taken))
+
+
+def _at(groups: Array | None, rows: Array) -> Array | None:
+    return None if groups is None else groups[rows]
+
+
+def _split(first: Array, places: Array, groups: Array | None) -> tuple[Array, Array]:
+    """Tell apart identical rows of different groups."""
+    if groups is not None:
+        keys = places * (groups.max() + 1) + groups
+        _, first, places = np.unique(keys, return_index=True, return_inverse=True)
+    return first, places
+
+
+def merge_identical(
+    X: AnySamples, Y: Array, weights: Array, groups: Array | None = None
+) -> tuple[Rows, Array]:
     """Return a copy of the distinct rows, and each given row's place among them."""
-    first, places = distinct_rows(X)
-    return Rows(X[first], *average_copies(Y, weights, first, places)), places
+    first, places = _split(*distinct_rows(X), groups)
+    merged = average_copies(Y, weights, first, places)
+    return Rows(X[first], *merged, groups=_at(groups, first)), places
 
 
 @dataclass(frozen=True)
@@ -151,15 +176,21 @@ class StreamedRows:
     weights: Array
     given_Y: Array
     given_weights: Array
+    groups: Array | None
 
     @classmethod
-    def of(cls, stream: Stream, Y: Array, weights: Array, max_bytes: float | None) -> StreamedRows:
+    def of(
+        cls, stream: Stream, Y: Array, weights: Array, max_bytes: float | None, groups: Array | None
+    ) -> StreamedRows:
         hashes = np.concatenate([row_hashes(block) for _, block in stream.blocks(max_bytes)])
         _, first, places = np.unique(hashes, return_index=True, return_inverse=True)
-        return cls(stream, first, places, *average_copies(Y, weights, first, places), Y, weights)
+        first, places = _split(first, places, groups)
+        merged = average_copies(Y, weights, first, places)
+        return cls(stream, first, places, *merged, Y, weights, _at(groups, first))
 
     def __len__(self) -> int:
         return len(self.first)
 
     def take(self, kept: Array) -> Rows:
-        return Rows(self.stream.take(self.first[kept]), self.Y[kept], self.weights[kept])
+        X, groups = self.stream.take(self.first[kept]), _at(self.groups, kept)
+        return Rows(X, self.Y[kept], self.weights[kept], groups=groups)
