@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from dataclasses import replace
 
 import numpy as np
 from harness import Row, Skipped, seconds
@@ -23,17 +24,18 @@ def measure(options):
     models = tk.NTKClassifier(), forest
     models[0].fit(np.random.default_rng(0).random((600, 3)), np.arange(600) % 2)  # Compile first.
     by_set = np.array([_scores_on_set(file, models) for file in files])
-    accuracy, log_loss, duration = by_set.mean(axis=0).T
+    accuracy, log_loss, duration, unrecalled = by_set.mean(axis=0).T
     gains = by_set[:, 0, 0] - by_set[:, 1, 0]
     yield Row(
         f"Mean accuracy on {len(files)} sets",
         accuracy[0],
         "%",
-        at_least=83.3,
+        at_least=84,
         digits=4,
         detail=f"forest {accuracy[1]:.2f}%; ahead on {np.sum(gains > 0)} sets, "
         f"behind on {np.sum(gains < 0)}",
     )
+    yield Row("The same, without the recall of identical rows", unrecalled[0], "%", digits=4)
     yield Row(
         "Time to fit, over the forest's",
         duration[0] / duration[1],
@@ -51,7 +53,7 @@ def measure(options):
 
 
 def _scores_on_set(file, models):
-    """Return each model's accuracy, log loss and seconds, averaged over the splits."""
+    """Return each model's scores, averaged over the splits."""
     with np.load(file) as data:
         X, y, splits = data["X"], data["y"], zip(data["train"], data["test"], strict=True)
     scores = [[_scores(model, X, y, *split) for model in models] for split in splits]
@@ -67,4 +69,7 @@ def _scores(model, X, y, train, test):
     is_true_class = model.classes_ == y[test, None]
     probabilities = (model.predict_proba(X[test]) * is_true_class).sum(axis=1)
     log_loss = -np.log(np.maximum(probabilities, _LEAST_PROBABILITY)).mean()
-    return 100 * np.mean(model.predict(X[test]) == y[test]), log_loss, duration
+    accuracy = 100 * model.score(X[test], y[test])
+    if isinstance(model, tk.NTKClassifier):
+        model._blend = replace(model._blend, effects=None)
+    return accuracy, log_loss, duration, 100 * model.score(X[test], y[test])

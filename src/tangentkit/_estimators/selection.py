@@ -6,6 +6,7 @@ from scipy.optimize import nnls
 from tangentkit._base.arrays import Array
 from tangentkit._base.progress import task
 from tangentkit._base.samples import row_size
+from tangentkit._estimators import column_weights
 from tangentkit._estimators.blend import Candidate
 from tangentkit._estimators.settings import Request
 from tangentkit._estimators.views import Columns, View, relevance, standardised, steps, whitened
@@ -29,6 +30,7 @@ _NETWORKS = {
     "relevant columns": (_DEEP,),
     "relevant steps": (_DEEP,),
     "most relevant steps": (_SMOOTH,),
+    "learnt steps": (_SMOOTH, _DEEP),
 }
 MAX_WHITENED_COLUMNS = 1000
 MAX_STEP_BYTES = 2**29
@@ -149,13 +151,17 @@ def _views(rows: Rows, n_rows: int, columns: Columns, request: Request) -> list[
     room = min(MAX_STEP_BYTES, budget_bytes(request.max_bytes) / 4)
     steps_fit = 0 < 8 * n_rows * len(ramps.columns) <= room
     if steps_fit:
-        found.append(ramps.normalised(rows))
+        found.append(even := ramps.normalised(rows))
     signal = relevance(rows, target_units(rows.Y, rows.weights, request), ramps, columns)
     if signal.any() and np.ptp(signal) > 0:
         found.append(plain.weighted("relevant columns", _weights(signal), rows))
         if steps_fit:
             found.append(ramps.weighted("relevant steps", _weights(np.sqrt(signal)), rows))
             found.append(ramps.weighted("most relevant steps", _weights(signal), rows))
+    learnable = len(rows) >= column_weights.MIN_ROWS and 0 < columns.owners.max() < len(rows)
+    if steps_fit and learnable and len(ramps.columns) <= column_weights.MAX_FEATURES:
+        weights = column_weights.learnt_weights(rows, even, columns.owners, request)
+        found.append(ramps.weighted("learnt steps", weights, rows))
     return found
 
 

@@ -26,6 +26,12 @@ class Columns:
     sources: Array
     is_continuous: Array
 
+    @property
+    def owners(self) -> Array:
+        """Numbers the outputs: a measure alone, and the indicators of one column together."""
+        keys = np.where(self.is_continuous, -1 - np.arange(len(self.sources)), self.sources)
+        return np.unique(keys, return_inverse=True)[1]
+
 
 @dataclass(frozen=True, eq=False)
 class View:
@@ -85,7 +91,10 @@ def standardised(rows: Rows, reach: float) -> View:
 
 def whitened(view: View, rows: Rows) -> View:
     """Undo correlations, so that the differences between similar columns can be seen."""
-    features = view(rows.X) * np.sqrt(rows.proportions)[:, None]
+    # Weights often follow the labels. A heavy row would shrink its own directions, and so carry its
+    # label into its features, where leaving it out cannot remove it.
+    features = view(rows.X)
+    features = (features - features.mean(axis=0)) / np.sqrt(len(rows))
     variances, axes = np.linalg.eigh(features.T @ features)
     mixing = axes / np.sqrt(variances + _VARIANCE_FLOOR / len(variances)) @ axes.T
     return replace(view, name="whitened", mixing=mixing).normalised(rows)
@@ -143,8 +152,7 @@ def relevance(rows: Rows, units: Array, ramps: View, columns: Columns) -> Array:
         by_chance[column] = np.square(basis).sum(axis=1) @ row_variances
         freedom[column] = count * effective_outputs
 
-    keys = np.where(columns.is_continuous, -1 - np.arange(len(freedom)), columns.sources)
-    groups = np.unique(keys, return_inverse=True)[1]
+    groups = columns.owners
     surplus = np.bincount(groups, explained).astype(np.float64)
     degrees = np.maximum(np.bincount(groups, freedom), 1)
     ratios = chdtri(degrees, _FALSE_ALARM_RATE / len(degrees)) / degrees
