@@ -70,7 +70,7 @@ def compare(
         say_warning(warning)
     say(" ".join(result.sample.notes))
     say()
-    for line in repr(result.comparison).splitlines():
+    for line in result.comparison._table().splitlines():
         click.echo(printable(line))
     say()
     say(verdict(result.comparison))

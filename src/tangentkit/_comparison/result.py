@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LONGEST_LABEL = 48
+NO_WINNER = "No model does clearly better than a constant guess."
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -77,8 +78,13 @@ class Comparison(Picklable):
 
     @property
     def best(self) -> Standing:
-        """The first of `ranking`."""
+        """The first of `ranking`, even if it does no better than a constant guess."""
         return self.ranking[0]
+
+    @property
+    def beats_baseline(self) -> bool:
+        """Whether `best` is over one standard error above `baseline`. If not, there is no winner."""
+        return bool(self.best.score > self.baseline + self.best.standard_error)
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each model, best first, with the names as the index."""
@@ -93,11 +99,17 @@ class Comparison(Picklable):
             name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…"
             for name in frame.index
         ]
+        if not self.beats_baseline:
+            ax.axvline(self.baseline, color="0.4", ls="--", lw=1)
+            ax.set_title("dashed: a constant guess")
         ax.set_yticks(places, names, parse_math=False)
         ax.set(xlabel=f"leave-one-out {self._metric_name}", ylim=(len(places) - 0.5, -0.5))
         return ax
 
     def __repr__(self) -> str:
+        return self._table() if self.beats_baseline else f"{self._table()}\n{NO_WINNER}"
+
+    def _table(self) -> str:
         cells = self._cells()
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         # Names can be long, so they come last and are not padded.
@@ -113,7 +125,7 @@ class Comparison(Picklable):
         headings = ["rank", f"leave-one-out {self._metric_name}", "complexity"]
         return [[*headings, f"steps to mse {self.loss:g}", "model"]] + [
             [
-                str(rank),
+                str(rank) if self.beats_baseline else "-",
                 f"{each.score:{style}} ± {each.standard_error:{style}}",
                 f"{each.complexity:.3g}" if math.isfinite(each.complexity) else "infinite",
                 f"{each.steps:,.0f}" if math.isfinite(each.steps) else "never",

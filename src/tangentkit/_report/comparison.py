@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 
 from tangentkit._comparison.compare import rank
 from tangentkit._comparison.names import brief, told_apart
-from tangentkit._comparison.result import Comparison
+from tangentkit._comparison.result import NO_WINNER, Comparison
 from tangentkit._data.dataset import Dataset
 from tangentkit._models.architecture import Architecture
 from tangentkit._models.presets import MLP, ConvNet, TwoLayer
@@ -95,6 +95,7 @@ def write_comparison(result: DatasetComparison, folder: Path) -> Path:
         "baseline": comparison.baseline,
         "loss": comparison.loss,
         "best": comparison.best.name,
+        "beats_baseline": comparison.beats_baseline,
         "ranking": [vars(each) | {"model": repr(each.model)} for each in comparison.ranking],
     }
     height = 0.9 + 0.32 * len(comparison.ranking)
@@ -112,8 +113,8 @@ def verdict(comparison: Comparison) -> str:
     best, metric = comparison.best, comparison.metric
     guess = "the commonest class" if metric == "accuracy" else "the mean"
     baseline = f"Always guessing {guess} scores {score_text(metric, comparison.baseline)}."
-    if best.score <= comparison.baseline + best.standard_error:
-        return f"No model does clearly better than a constant guess. {baseline}"
+    if not comparison.beats_baseline:
+        return f"{NO_WINNER} {baseline}"
     close = sum(each.score >= best.score - best.standard_error for each in comparison.ranking[1:])
     others = "One other is" if close == 1 else f"{close} others are"
     rivals = f" {others} within one standard error of it." if close else ""
