@@ -1,5 +1,6 @@
 import math
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -196,6 +197,11 @@ def test_the_theorem_width_is_that_of_theorem_2_1():
     lambda_min = np.linalg.eigvalsh(tk.TwoLayer().ntk()(X))[0]
     expected = 16**6 / (lambda_min**4 * 0.5**2 * 0.1**3)
     assert regime(tk.TwoLayer(init_std=0.5)).theorem_width == pytest.approx(expected)
+
+
+def test_the_map_is_drawn_for_a_width_past_64_bits():
+    found = replace(regime(tk.TwoLayer(), width=300), recommended_width=10**20)
+    assert found.plot(Figure().subplots()).get_ylim()[1] > 1e20
 
 
 @pytest.mark.parametrize("kappa", [1e-3, 1, 50])

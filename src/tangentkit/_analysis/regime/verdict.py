@@ -110,7 +110,7 @@ class Regime(Result):
         kappas = np.geomspace(min(self.kappa, 1) / 30, max(self.kappa, 1) * 10, 200)
         nearly, enough = _boundaries(self._rule, self.tolerance, kappas / self.kappa)
         low = max(min(self.width, nearly.min()) / 10, 0.5)
-        high = max(self.width * 10, self.recommended_width * 100)
+        high = max(self.width * 10.0, self.recommended_width * 100.0)  # An int can pass 64 bits.
         edges = np.clip(
             [np.zeros_like(kappas), nearly, enough, np.full_like(kappas, high)], low, high
         )
