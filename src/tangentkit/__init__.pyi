@@ -8,6 +8,9 @@ from ._analysis.forecast import Flow as Flow
 from ._analysis.forecast import Forecast as Forecast
 from ._analysis.laziness.result import Laziness as Laziness
 from ._analysis.prediction import Prediction as Prediction
+from ._analysis.questions.influence import Influence as Influence
+from ._analysis.questions.learning_curve import LearningCurve as LearningCurve
+from ._analysis.questions.leave_one_out import LeaveOneOut as LeaveOneOut
 from ._analysis.regime.verdict import Regime as Regime
 from ._analysis.spectrum import Spectrum as Spectrum
 from ._analysis.spectrum import TopEigenvalues as TopEigenvalues

@@ -52,6 +52,13 @@ def test_steps_and_complexity_follow_their_definitions():
     assert (best.steps, best.learning_rate) == (steps, pytest.approx(rate))
 
 
+def test_there_is_no_winner_among_models_that_only_guess():
+    noise = tk.compare([MODEL, tk.MLP()], X, np.random.default_rng(1).normal(size=30))
+    assert (noise.beats_baseline, noise.best) == (False, noise.ranking[0])
+    assert [line.split()[0] for line in repr(noise).splitlines()] == ["rank", "-", "-", "No"]
+    assert tk.compare([MODEL], X, Y).beats_baseline
+
+
 def test_a_kernels_scale_changes_no_measure():
     frame = tk.compare([tk.MLP(), tk.MLP(output_scale=1e3)], X, Y).to_frame()
     np.testing.assert_allclose(*frame[["score", "complexity", "steps"]].to_numpy(), rtol=1e-7)

@@ -109,6 +109,16 @@ def test_an_analysis(device, duplicates, by_lanczos, monkeypatch):
     assert same(work, device, 1e-7) < 300**2 / 10
 
 
+@pytest.mark.parametrize("alpha", [0, "auto"])
+def test_questions_about_the_data(device, alpha):
+    def work(device):
+        a, y = tk.analyze(MODEL, X[np.arange(80) % 75], device=device), Y[:80]
+        curve = a.learning_curve(y, [40, 80], alpha)
+        return [a.leave_one_out(y, alpha).outputs, a.influence(y, Z, alpha).values, curve.upper]
+
+    same(work, device, 1e-7)
+
+
 def test_an_analysis_without_its_matrix(device):
     def work(device):
         a = tk.analyze(MODEL, X[:150], max_bytes=1.25e6, device=device)
@@ -247,7 +257,6 @@ def test_the_commands(device, tmp_path):
     same(work, device, 1e-6)
 
 
-@each_device
 def test_estimators_take_tensors(device):
     X = torch.cos(torch.arange(24.0, device=device).reshape(12, 2) ** 2)
     with strictly():

@@ -234,3 +234,15 @@ def test_compare_takes_modules_token_ids_and_loaders():
 def test_a_bare_module_is_told_to_be_wrapped():
     with pytest.raises(TypeError, match=r"torch\.wrap"):
         tk.analyze(mlp(), rows(3, 4))
+
+
+def test_a_float32_module_leaves_out_the_rows_of_a_shuffled_loader():
+    X = rows(40, 4).float()
+    y, network = (X[:, 0] > 0).long(), wrap(seeded(lambda: mlp(2), torch.float32))
+    loader = DataLoader(TensorDataset(X, y), 16, shuffle=True)
+    K, one_hot = network.ntk()(X) + 0.01 * np.eye(40), np.eye(2)[y.numpy()]
+    others = enumerate(~np.eye(40, dtype=bool))
+    refits = [K[i, kept] @ np.linalg.solve(K[kept][:, kept], one_hot[kept]) for i, kept in others]
+    assert_allclose(
+        tk.analyze(network, loader).leave_one_out(loader, 0.01).outputs, refits, 0, 1e-8
+    )

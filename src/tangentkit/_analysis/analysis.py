@@ -16,6 +16,11 @@ from tangentkit._analysis.laziness.check import train_and_measure
 from tangentkit._analysis.laziness.result import Laziness
 from tangentkit._analysis.prediction import Prediction
 from tangentkit._analysis.problem import Initial, Model, Problem, Start, is_wrapped
+from tangentkit._analysis.questions.influence import Influence, influence
+from tangentkit._analysis.questions.learning_curve import LearningCurve, as_sizes, learning_curve
+from tangentkit._analysis.questions.leave_one_out import LeaveOneOut, leave_one_out
+from tangentkit._analysis.questions.refits import Refits
+from tangentkit._analysis.questions.targets import TEXT, Task, read_targets
 from tangentkit._analysis.recipes import selection
 from tangentkit._analysis.recipes.simulator import Simulator
 from tangentkit._analysis.recipes.sweep import Sweep
@@ -43,6 +48,7 @@ from tangentkit._training.recipe import Recipe, as_recipe
 
 _MAX_RECIPES = 10_000
 _ONLY_THE_TOP = "products give only the largest eigenvalues, which are in top_eigenvalues(count)"
+_EACH_ROW = "leaving rows out takes the diagonal of its inverse"
 
 
 def analyze(
@@ -349,6 +355,61 @@ class Analysis(Picklable):
         zeros = prediction.untrained_outputs(start, tests, None)
         ridge = choose_ridge(problem, start, alpha)
         return prediction.predict(problem, start, None, tests, zeros, ridge, covariance)
+
+    def leave_one_out(
+        self, y: ArrayLike, alpha: float | Literal["auto"] = "auto", *, task: Task | None = None
+    ) -> LeaveOneOut:
+        """Predict each row from all the others, and rank the labels that are likeliest wrong.
+
+        The predictor is the mean of `posterior`. It has no intercept, and a row's copies stay in.
+
+        Parameters
+        ----------
+        alpha : float or "auto"
+            The ridge in H + αI. "auto" has the least squared leave-one-out error.
+        task : "classification" or "regression", optional
+            By default a 1-D `y` of integers, booleans or text means classes, fitted as one-hot.
+        """
+        problem = self._problem.require_matrix("leave_one_out", _EACH_ROW)
+        return leave_one_out(Refits(problem, read_targets(problem, y, task), alpha))
+
+    def influence(
+        self,
+        y: ArrayLike,
+        X_test: ArrayLike | Samples,
+        alpha: float | Literal["auto"] = "auto",
+        *,
+        task: Task | None = None,
+    ) -> Influence:
+        """Return how much each training row adds to each prediction on `X_test`.
+
+        The arguments are those of `leave_one_out`, but by default only text means classes.
+        """
+        problem = self._problem.require_matrix("influence", _EACH_ROW)
+        targets, tests = read_targets(problem, y, task, TEXT), problem.test_samples(X_test)
+        return influence(Refits(problem, targets, alpha), tests)
+
+    def learning_curve(
+        self,
+        y: ArrayLike,
+        sizes: Iterable[int] | None = None,
+        alpha: float | Literal["auto"] = "auto",
+        *,
+        task: Task | None = None,
+    ) -> LearningCurve:
+        """Measure the error with fewer training rows, and extrapolate it to more.
+
+        The other arguments are those of `leave_one_out`.
+
+        Parameters
+        ----------
+        sizes : sequence of int, optional
+            Numbers of rows. By default they double, from an eighth of those at hand to eight times
+            as many. Past sixteen times, a warning says that the answer is a guess.
+        """
+        problem = self._problem.require_matrix("learning_curve", _EACH_ROW)
+        targets, wanted = read_targets(problem, y, task), as_sizes(sizes, problem.n)
+        return learning_curve(Refits(problem, targets, alpha), wanted)
 
     def regime(
         self,

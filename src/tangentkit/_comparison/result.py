@@ -83,7 +83,7 @@ class Comparison(Picklable):
 
     @property
     def beats_baseline(self) -> bool:
-        """Whether `best` is over one standard error above `baseline`. If not, there is no winner."""
+        """Whether `best` is over one standard error above `baseline`, and so a winner."""
         return bool(self.best.score > self.baseline + self.best.standard_error)
 
     def to_frame(self) -> pd.DataFrame:

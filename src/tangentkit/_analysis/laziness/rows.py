@@ -40,7 +40,7 @@ def labelled_rows(network: Network, X: Any, y: Any, most: int | None, seed: int 
         X, y = _with_own_labels(X)
     samples = network._samples(X, "X")
     n, most = len(samples), most or _quick_rows(network.n_outputs)
-    chosen = np.sort(np.random.default_rng(seed).permutation(n)[:most])
+    chosen = chosen_rows(n, most, seed)
     if y is None:
         return Rows(samples[chosen], n)
     labels, samples = as_targets(network._targets(y), "y", n), samples[chosen]
@@ -55,6 +55,10 @@ def labelled_rows(network: Network, X: Any, y: Any, most: int | None, seed: int 
         )
     numbers = columns[chosen, 0].astype(np.int64)
     return Rows(samples, n, numbers, 1.0 * (numbers[:, None] == np.arange(k)), classes=True)
+
+
+def chosen_rows(n: int, most: int, seed: int) -> Array:
+    return np.sort(np.random.default_rng(seed).permutation(n)[:most])
 
 
 def _quick_rows(n_outputs: int) -> int:

@@ -1,0 +1,1 @@
+"""Questions about the data, which kernel ridge regression answers without training."""
