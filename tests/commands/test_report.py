@@ -153,7 +153,7 @@ def test_the_page_is_offline_and_users_text_stays_text(table, saved, report):
     parser.handle_data = texts.append
     parser.feed(page)
     assert not {"script", "img", "b", "link"} & set(tags)
-    assert tags.count("svg") == 5
+    assert tags.count("svg") == 6
     assert {"<b>$\\y{$", "猫 & co", "<img src=x>"} <= set(texts)
     assert not re.search(r"https?://", page)
 

@@ -37,7 +37,7 @@ def test_a_network_is_reported_on_the_data_as_given(tmp_path):
     check = record["laziness"]
     real = NETWORK.train(X, y, learning_rate=check["learning_rate"], steps=check["steps"])
     assert check["loss"] == pytest.approx(real.mse)
-    assert page.read_text(encoding="utf-8").count("<svg") == 2
+    assert page.read_text(encoding="utf-8").count("<svg") == 3
     # The mean squared error's largest curvature is 2 λ_max / n.
     printed = re.search(r"MSELoss, it is ([\d.]*\d)", record["findings"][1])[1]
     assert float(printed) == pytest.approx(len(X) / eigenvalues[-1], rel=0.01)
@@ -46,6 +46,27 @@ def test_a_network_is_reported_on_the_data_as_given(tmp_path):
 def test_a_sample_of_the_rows_is_declared(tmp_path):
     page = tk.report(NETWORK, X, y, out=tmp_path, steps=2, max_rows=10)
     assert "a random 10 of 40 rows" in page.read_text(encoding="utf-8")
+
+
+def test_rows_to_check_are_lines_of_the_file_with_their_labels_as_text(tmp_path):
+    kinds = np.where(y > 0, "<i>yes", "no").astype(object)
+    kinds[[1, 30]] = None, "<i>yes" if y[30] < 0 else "no"
+    pd.DataFrame(X + 3 * y[:, None]).add_prefix("x").assign(kind=kinds).to_csv(
+        tmp_path / "data.csv", index=False
+    )
+    options = "--target", "kind", "--width", 8, "--steps", 2, "--out", tmp_path
+    assert "look first at line 32" in run("report", tmp_path / "data.csv", *options).output
+    first = strict_json(tmp_path / "report.json")["rows_to_check"][0]
+    assert (first["row"], first["label"]) == (32, kinds[30])
+    assert "<i>" not in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_networks_rows_to_check_are_numbered_before_sampling(tmp_path):
+    wild = np.where(np.arange(40) == 37, 30, X[:, 0])
+    tk.report(NETWORK, X, wild, out=tmp_path, steps=2, max_rows=30)
+    record = strict_json(tmp_path / "report.json")
+    assert [record["rows_to_check"][0][key] for key in ("row", "label")] == [37, 30]
+    assert record["learning_curve"]["sizes"][-1] == 8 * 30
 
 
 def test_an_absurd_width_is_not_recommended(tmp_path):

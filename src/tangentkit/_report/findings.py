@@ -25,6 +25,7 @@ from tangentkit._models.network import Network
 from tangentkit._report.check import Check, check_forecast, default_width
 from tangentkit._report.html import caught_warnings
 from tangentkit._report.preparation import Classes, Sample, prepare
+from tangentkit._report.questions import Answers, ask
 from tangentkit._report.recipe_run import RecipeRun, run_recipe
 from tangentkit._report.settings import FAN_IN_NOTE, Settings, row_length, row_limit
 
@@ -159,6 +160,7 @@ class Findings:
     revised: Complexity
     label_noise: LabelNoise
     held_out: HeldOut
+    answers: Answers | None
     check: Check
     regime: Regime
     recipe_run: RecipeRun | None
@@ -214,11 +216,20 @@ def _measure(dataset: Dataset, settings: Settings, warnings: list[str]) -> Findi
         revised=analysis.complexity(y),
         label_noise=_measure_label_noise(sample, analysis, shuffling),
         held_out=_score_held_out(sample, analysis, network, folding),
+        answers=_ask(sample, analysis),
         regime=analysis.regime(y, width),
         check=check_forecast(
             sample, analysis, network, rate / analysis.max_learning_rate, settings, checking
         ),
     )
+
+
+def _ask(sample: Sample, analysis: Analysis) -> Answers | None:
+    rows, coding = sample.analysed, sample.coding
+    places = sample.row_numbers, sample.dataset.row_word
+    if isinstance(coding, Classes):
+        return ask(analysis, np.array(coding.names)[rows.truth], sample.task, *places)
+    return ask(analysis, rows.truth, sample.task, *places, coding)
 
 
 def _run_recipe(

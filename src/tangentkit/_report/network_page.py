@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 
 from tangentkit._analysis.analysis import Analysis, analyze
 from tangentkit._analysis.laziness.result import Laziness
-from tangentkit._analysis.laziness.rows import Rows, labelled_rows
+from tangentkit._analysis.laziness.rows import Rows, chosen_rows, labelled_rows
 from tangentkit._base.arrays import Array
 from tangentkit._base.duplicates import distinct_rows
 from tangentkit._base.errors import warn
@@ -23,6 +23,7 @@ from tangentkit._models.network import Network
 from tangentkit._report.drawing import BLUE, inline, short_text, svg
 from tangentkit._report.html import caught_warnings, render, write_page
 from tangentkit._report.page import draw_spectrum
+from tangentkit._report.questions import answers_record, ask
 from tangentkit._report.recipe_run import run_recipe
 from tangentkit._report.sentences import Finding, safe_limit
 from tangentkit._training.recipe import Recipe
@@ -71,6 +72,12 @@ def write_network_report(
             findings.append(
                 (f"Its kernel's held-out accuracy is {predictor['score']:.1%}.", detail)
             )
+        numbers = chosen_rows(rows.n_read, len(rows.X), seed)
+        if predictor:
+            answers = ask(analysis, np.ravel(np.asarray(rows.labels)), "classification", numbers)
+        else:
+            answers = ask(analysis, np.asarray(rows.labels), "regression", numbers)
+        findings += answers.findings() if answers else []
         if recipe is not None:
             labels = rows.labels if rows.classes and recipe.loss == "cross_entropy" else targets
             rng = np.random.default_rng(seed)
@@ -98,6 +105,7 @@ def write_network_report(
             },
             "layer_shares": shares,
             "predictor": predictor,
+            **answers_record(answers),
             "recipe": run and run.record(),
         }
     for message in warnings:
@@ -117,6 +125,9 @@ def write_network_report(
         figures={name: inline(document) for name, document in figures.items()}
         | ({"recipe": run.figure()} if run else {}),
         recipe=recipe,
+        answers=answers,
+        has_repeats=np.bincount(groups).max() > 1,
+        from_zero=True,
     )
     return write_page(folder / "report.html", page, record)
 

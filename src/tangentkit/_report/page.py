@@ -19,6 +19,7 @@ from tangentkit._report.drawing import BLUE, GREY, INK, ORANGE, inline, short_te
 from tangentkit._report.findings import Findings
 from tangentkit._report.html import render, write_page
 from tangentkit._report.preparation import Classes, Sample
+from tangentkit._report.questions import answers_record
 from tangentkit._report.sentences import is_practical, score_text, summary
 
 _MAX_LISTED_COLUMNS = 200
@@ -49,6 +50,9 @@ def write_report(findings: Findings, folder: Path) -> Path:
             figures={name: inline(document) for name, document in figures.items()}
             | ({"recipe": run.figure()} if run else {}),
             recipe=findings.settings.recipe,
+            answers=findings.answers,
+            has_repeats=np.bincount(findings.sample.groups).max() > 1,
+            from_zero=findings.sample.dataset.row_numbers[0] == 0,
             columns=findings.sample.columns[:_MAX_LISTED_COLUMNS],
             n_columns=len(findings.sample.columns),
         )
@@ -98,6 +102,7 @@ def _record(findings: Findings) -> dict[str, Any]:
             "baseline": held_out.baseline,
             "method": held_out.method,
         },
+        **answers_record(findings.answers),
         "regime": {
             "verdict": regime.verdict,
             "recommended_width": regime.recommended_width,

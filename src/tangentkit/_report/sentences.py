@@ -23,7 +23,8 @@ _WIDEST_PRACTICAL = 10**8
 def summary(findings: Findings) -> list[Finding]:
     writers = (_training, _conflicts, _generalisation, _complexity, _check, _regime)
     recipe = [findings.recipe_run.finding()] if findings.recipe_run else []
-    return recipe + [finding for write in writers if (finding := write(findings))]
+    data = findings.answers.findings() if findings.answers else []
+    return recipe + [finding for write in writers if (finding := write(findings))] + data
 
 
 def about(number: float) -> str:
