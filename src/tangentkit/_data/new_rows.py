@@ -29,6 +29,7 @@ from tangentkit._data.reading import Arrays, Cells, ReadOptions
 from tangentkit._data.schema import Schema
 from tangentkit._data.values.spelling import is_word
 from tangentkit._data.values.table import type_columns
+from tangentkit._data.values.units import has_unit
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ def _starts_with_names(cells: Cells, schema: Schema) -> bool:
     order = _order_for(len(first), schema) or schema.features
     valued = {name for name, found in schema.types.items() if found.kind != "text"}
     over_values = [cell for name, cell in zip(order, first, strict=False) if name in valued]
-    words = sum(map(is_word, over_values))
+    words = sum(is_word(cell) and not has_unit(cell) for cell in over_values)
     return 2 * words > len(over_values) if over_values else schema.has_header
 
 

@@ -71,9 +71,11 @@ def _schema_of(estimator: NTKClassifier | NTKRegressor) -> Schema:
     names = tuple(column_names([""] * estimator.n_features_in_ if given is None else list(given)))
     kinds = [each.kind for each in estimator.columns_ or ()] or ["number"] * len(names)
     preprocessor = estimator._preprocessor
-    marks = preprocessor.encoder.decimal_marks() if isinstance(preprocessor, Table) else {}
+    rules = preprocessor.encoder.number_rules() if isinstance(preprocessor, Table) else {}
     types = {
-        name: ColumnType(_KINDS.get(kind, "text"), marks.get(at))
+        name: ColumnType("number", rules[at].decimal, unit=rules[at].unit)
+        if at in rules
+        else ColumnType(_KINDS.get(kind, "text"))
         for at, (name, kind) in enumerate(zip(names, kinds, strict=True))
         if kind != "dropped"
     }

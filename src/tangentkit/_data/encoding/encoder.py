@@ -102,10 +102,9 @@ class TableEncoder:
         """Return a reading for each training column, in order."""
         return list(self._readings)
 
-    def decimal_marks(self) -> dict[int, str]:
-        """Return, by column, the marks that training needed to read numbers from text."""
-        rules = self._rules.items()
-        return {k: rule.decimal for k, rule in rules if isinstance(rule, Number) and rule.decimal}
+    def number_rules(self) -> dict[int, Number]:
+        """Return, by column, what training needed to read numbers from text."""
+        return {k: rule for k, rule in self._rules.items() if isinstance(rule, Number)}
 
     @property
     def n_outputs(self) -> int:

@@ -16,6 +16,7 @@ from tangentkit._data.encoding.categories import find_labels
 from tangentkit._data.encoding.table import EXACT_INTEGERS, Column
 from tangentkit._data.values.column import TextColumn
 from tangentkit._data.values.spelling import NUMERAL, is_missing, label_text, single_spaced
+from tangentkit._data.values.units import has_unit
 
 NOT_FINITE = ", but numbers must be finite and within float64. Replace it or leave the cell empty."
 _SPAN = re.compile(r"(-?[0-9]+ days?,? \+?)?[0-9]+:[0-5][0-9](:[0-5][0-9](\.[0-9]+)?)?")
@@ -26,21 +27,26 @@ class Number:
     """Numbers, less `origin`, which keeps the last digits of integers too long for float64.
 
     `strays` are the few words found among the numbers in training. They count as missing.
-    `decimal` is the decimal mark, if training needed one to read its text.
+    `decimal` is the decimal mark, if training needed one to read its text, and `unit` is what
+    followed the numbers there.
     """
 
     kind: ClassVar[str] = "number"
     origin: int = 0
     strays: tuple[str, ...] = ()
     decimal: str | None = None
+    unit: str | None = None
 
     @classmethod
-    def fit(cls, column: Column, text: TextColumn, decimal: str | None) -> Number | None:
+    def fit(
+        cls, column: Column, text: TextColumn, decimal: str | None, unit: str | None
+    ) -> Number | None:
         """Return None for numbers that are in doubt, or are codes made text on purpose."""
         readable = text.are_numbers(decimal)
         if not readable.any() or not text.holds_numbers(readable):
             return None
-        if text.are_codes(readable) and pd.api.types.infer_dtype(column.cells) == "string":
+        are_codes = not unit and text.are_codes(readable)
+        if are_codes and pd.api.types.infer_dtype(column.cells) == "string":
             return None
         if decimal == "." and all(map(NUMERAL.fullmatch, text.words[readable].tolist())):
             decimal = None
@@ -48,7 +54,7 @@ class Number:
         sizes = np.abs(values[readable])
         too_long = np.all((sizes > EXACT_INTEGERS / 2) & (sizes < 1e30))
         strays = tuple(column.labels[code] for code in text.strays(values))
-        return cls(int(values[readable].min()) if too_long else 0, strays, decimal)
+        return cls(int(values[readable].min()) if too_long else 0, strays, decimal, unit)
 
     def read(self, column: Column) -> Array:
         if column.numbers is not None and not self.origin:
@@ -58,9 +64,13 @@ class Number:
             column = replace(column, cells=cells)
         respelt = dict.fromkeys(self.strays, "") | {"True": "1", "False": "0"}
         text = TextColumn(pd.Series([respelt.get(each, each) for each in column.labels]))
+        text = text.without(self.unit)
         values = text.numbers(self.decimal, self._less_origin if self.origin else float)
         for code in text.strays(values):
-            column.refuse_label(code, ", but held numbers in training. Correct or empty it.")
+            held = "numbers"
+            if has_unit(column.labels[code]):
+                held += f" with the unit {self.unit!r}" if self.unit else " with no unit"
+            column.refuse_label(code, f", but held {held} in training. Correct or empty it.")
         return values[column.codes]
 
     def _less_origin(self, numeral: str) -> float:
@@ -69,7 +79,8 @@ class Number:
 
     @property
     def note(self) -> str:
-        return describe_strays(self.strays)
+        notes = [self.unit and f"in {self.unit}", describe_strays(self.strays)]
+        return "; ".join(filter(None, notes))
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.duplicates import distinct_rows
+from tangentkit._base.errors import InputError, listing
 from tangentkit._data.encoding.categories import Categories, count_categories
 from tangentkit._data.encoding.dates import Date
 from tangentkit._data.encoding.measures import NOT_FINITE, Duration, Number, Rank
@@ -142,16 +143,28 @@ def _fit_measures(columns: dict[int, Column], counts: Array) -> dict[int, Measur
         else:
             weights = np.bincount(column.codes, counts)
             texts[source] = TextColumn(pd.Series(column.labels), weights, lenient=True)
+    units = {source: _unit(columns[source], text) for source, text in texts.items()}
+    texts = {source: text.without(units[source]) for source, text in texts.items()}
     decimals = proved_decimals(text for text in texts.values() if text.kind == "number")
     orders = proved_orders(text for text in texts.values() if text.kind == "date")
     for source, text in texts.items():
         if text.kind == "number":
             # A mark that only other columns prove matters only where this one is in doubt.
             marks = decimals if text.doubtful_number() is not None else ()
-            found[source] = Number.fit(columns[source], text, text.decimal(marks))
+            found[source] = Number.fit(columns[source], text, text.decimal(marks), units[source])
         elif text.kind == "date":
             order = text.dayfirst(orders if text.doubtful_date() is not None else ())
             found[source] = Date.fit(columns[source], counts, text, order)
         else:
             found[source] = Duration.fit(columns[source])
     return {source: rule for source, rule in found.items() if rule is not None}
+
+
+def _unit(column: Column, text: TextColumn) -> str | None:
+    if codes := text.mixed_units():
+        raise InputError(
+            f"{column.title} has numbers in more than one unit, such as "
+            f"{listing(repr(column.labels[code]) for code in codes)}. Write them all in one unit, "
+            "or make the column categorical."
+        )
+    return text.unit

@@ -4,6 +4,7 @@ The work is done on the column's distinct words, which are usually far fewer tha
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -25,6 +26,14 @@ from tangentkit._data.values.spelling import (
     readable_by_mark,
     tidy,
 )
+from tangentkit._data.values.units import (
+    MULTIPLES,
+    Measure,
+    is_common,
+    split_measure,
+    unit_key,
+    without_unit,
+)
 
 Kind: TypeAlias = Literal["number", "boolean", "date", "text"]
 
@@ -42,7 +51,7 @@ class TextColumn:
     def __init__(
         self, cells: "pd.Series[Any]", weights: Array | None = None, *, lenient: bool = False
     ) -> None:
-        self._lenient = lenient
+        self._lenient, self._weights = lenient, weights
         self._codes, distinct = pd.factorize(cells.to_numpy(object), use_na_sentinel=False)
         distinct = np.where(pd.isna(distinct), "", distinct)
         self.words = pd.Series([tidy(str(word)) for word in distinct], dtype=object)
@@ -55,7 +64,7 @@ class TextColumn:
             return "number" if missing_in_text(self.words).all() else "text"
         if self._filled.sum() > _SAMPLE and self._sample().map(is_value).mean() < 1 / 3:
             return "text"
-        if self.holds_numbers(self._numbers_with["."] | self._numbers_with[","]):
+        if self.holds_numbers(self._are_numbers):
             return "number"
         if self.words[self._filled].str.lower().isin(BOOLEANS).all():
             return "boolean"
@@ -64,6 +73,67 @@ class TextColumn:
             if self.holds_dates(either):
                 return "date"
         return "text"
+
+    @cached_property
+    def unit(self) -> str | None:
+        """The unit that keeps a column of numbers from being read as one."""
+        if not self._measures or self._other_unit is not None:
+            return None
+        commonest = self._measures[self._commonest_measure]
+        unit, bare = commonest.unit, self.without(commonest.unit)
+        if bare.kind != "number":
+            return None
+        if commonest.is_spaced or (is_common(unit) and len(unit) > 1):
+            return unit
+        could_be_unit = is_common(unit) or (len(unit) > 1 and not unit.isupper())
+        return unit if could_be_unit and not bare.are_codes(bare._are_numbers) else None
+
+    def without(self, unit: str | None) -> "TextColumn":
+        if unit is None:
+            return self
+        words = self.words.map(lambda word: without_unit(word, unit))
+        return TextColumn(words.iloc[self._codes], self._weights, lenient=self._lenient)
+
+    def mixed_units(self) -> list[int]:
+        """The rows that show more than one unit. A few sizes, as 500 ml and 1 l, are categories."""
+        if not self._measures or self._other_unit is None or self._are_few(self._filled):
+            return []
+        words = {self._commonest_measure, self._other_unit}
+        return sorted(int(np.argmax(self._codes == word)) for word in words)
+
+    @cached_property
+    def _measures(self) -> dict[int, Measure]:
+        """The words with a unit, by place, if the column is otherwise numbers."""
+        if self.kind != "text" or not self._filled.any():
+            return {}
+        if not any(map(split_measure, self._sample().unique())):
+            return {}
+        found = {at: each for at, each in enumerate(map(split_measure, self.words)) if each}
+        readable = self._are_numbers
+        readable[list(found)] = True
+        return found if len(found) > 1 and self._few_strays(readable, self._lenient) else {}
+
+    @cached_property
+    def _commonest_measure(self) -> int:
+        keys = {at: unit_key(each.unit) for at, each in self._measures.items()}
+        totals: Counter[str] = Counter()
+        for at, key in keys.items():
+            totals[key] += self._counts[at]
+        commonest = max(sorted(totals), key=totals.__getitem__)
+        return next(at for at, key in keys.items() if key == commonest)
+
+    @cached_property
+    def _other_unit(self) -> int | None:
+        """A word in another unit than the commonest, unless the units may be codes or names."""
+        measures = self._measures
+        common = [at for at, each in measures.items() if is_common(each.unit)]
+        if 2 * self._counts[common].sum() <= self._counts[list(measures)].sum():
+            return None
+        unit = measures[self._commonest_measure].unit
+        others = [at for at in measures if without_unit(self.words[at], unit) == self.words[at]]
+        if unit != "m" and unit_key(unit) in MULTIPLES:
+            others += np.flatnonzero(self._are_numbers & (self.words != "0")).tolist()
+        return others[0] if others else None
 
     def holds_numbers(self, readable: Array) -> bool:
         """Say whether the words that are not `readable` are few enough to be slips."""
@@ -80,6 +150,9 @@ class TextColumn:
             return False
         few = len(set(map(float, words))) <= min(_MAX_CODES, self._counts[chosen].sum() / 3)
         return few or any(re.fullmatch("0[0-9]+", word) for word in words)
+
+    def _are_few(self, chosen: Array) -> bool:
+        return bool(chosen.sum() <= min(_MAX_CODES, self._counts[chosen].sum() / 3))
 
     def _few_strays(self, readable: Array, lenient: bool) -> bool:
         strays = self._filled & ~readable
@@ -100,6 +173,10 @@ class TextColumn:
     @cached_property
     def _numbers_with(self) -> dict[str, Array]:
         return readable_by_mark(self.words.tolist())
+
+    @property
+    def _are_numbers(self) -> Array:
+        return self._numbers_with["."] | self._numbers_with[","]
 
     @cached_property
     def _dates_with(self) -> dict[bool, Array]:
@@ -169,7 +246,7 @@ class TextColumn:
         """The first row that is not a number, if most rows are."""
         if len(self.words) > _SAMPLE and not self.words[:_SAMPLE].str.fullmatch(NUMBER).any():
             return None
-        numbers = self._numbers_with["."] | self._numbers_with[","]
+        numbers = self._are_numbers
         if 2 * self._counts[numbers].sum() <= self._counts[self._filled].sum():
             return None
         return self.first_row(self._filled & ~numbers)

@@ -15,6 +15,7 @@ from tangentkit._data.names import quoted
 from tangentkit._data.reading import Cells, ReadOptions
 from tangentkit._data.values.column import Kind, TextColumn, only, proved_decimals, proved_orders
 from tangentkit._data.values.spelling import MISSING_IN_TEXT, is_value, whole_as_integers
+from tangentkit._data.values.units import has_unit
 
 _PARSED_KINDS: dict[str, Kind] = {**dict.fromkeys("iuf", "number"), "b": "boolean", "M": "date"}
 _MAX_NOTES = 12
@@ -25,12 +26,14 @@ class ColumnType:
     """How a column was read: enough to read it the same way in another file.
 
     `not_missing` has the declared categories that are spelt as missing cells are, such as "null".
+    `unit` is what followed the numbers, such as "kg".
     """
 
     kind: Kind
     decimal: str | None = None
     dayfirst: bool | None = None
     not_missing: Sequence[str] = ()
+    unit: str | None = None
 
 
 _UNKNOWN = ColumnType("text")
@@ -65,6 +68,8 @@ class _TableReader:
                 self._parsed[str(name)] = column
             else:
                 self._text[str(name)] = TextColumn(column)
+        self._units = {name: self._unit(name) for name in self._text}
+        self._text = {name: text.without(self._units[name]) for name, text in self._text.items()}
         self._reread([name for name in self._parsed if self._kind(name) != self._own_kind(name)])
         if self._commas_likely():
             self._reread([name for name in self._parsed if self._may_be_thousands(name)])
@@ -86,6 +91,19 @@ class _TableReader:
         if len(self._notes) > _MAX_NOTES:
             notes.append(f"{len(self._notes) - _MAX_NOTES:,} more such notes are left out.")
         return TypedTable(pd.DataFrame(columns), types, tuple(notes))
+
+    def _unit(self, name: str) -> str | None:
+        if name in self._known:
+            return self._known[name].unit
+        if self._categories(name):
+            return None
+        if rows := self._text[name].mixed_units():
+            raise InputError(
+                f"Column {quoted(name)} has numbers in more than one unit: "
+                f"{listing(self._show(name, row) for row in rows)}. Write them all in one unit, "
+                f"or {flags.DROP} the column."
+            )
+        return self._text[name].unit
 
     def _own_kind(self, name: str) -> Kind:
         if name in self._text:
@@ -157,11 +175,28 @@ class _TableReader:
             dayfirst = self._dayfirst(name)
             dates = self._noting_strays(name, column.dates(bool(dayfirst)))
             return dates, ColumnType(kind, dayfirst=dayfirst)
-        decimal = self._decimal(name)
-        numbers = self._noting_strays(name, column.numbers(decimal or "."))
+        decimal, unit = self._decimal(name), self._units.get(name)
+        numbers = column.numbers(decimal or ".")
+        if name in self._known:
+            self._require_same_unit(name, numbers)
+        elif unit:
+            self._notes.append(f"Column {quoted(name)} was read as numbers in {quoted(unit)}.")
+        self._noting_strays(name, numbers)
         if column.words.str.endswith("%").any():
             self._notes.append(f"Percentages in {quoted(name)} were read as fractions of 1.")
-        return self._finished(name, numbers), ColumnType(kind, decimal)
+        return self._finished(name, numbers), ColumnType(kind, decimal, unit=unit)
+
+    def _require_same_unit(self, name: str, numbers: Array) -> None:
+        column, unit = self._text[name], self._known[name].unit
+        if column.kind == "number":
+            return  # A few stray cells are only noted.
+        for row in column.strays(numbers):
+            if has_unit(column.cell(row)):
+                before = f"were in the unit {quoted(unit)}" if unit else "had no unit"
+                raise InputError(
+                    f"Column {quoted(name)} has {self._show(name, row)}, but in training its "
+                    f"numbers {before}. Write them as they were then."
+                )
 
     def _decimal(self, name: str) -> str | None:
         """The option decides, then the column, the rest of the file and the type known before."""
