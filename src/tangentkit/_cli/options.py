@@ -21,6 +21,7 @@ from tangentkit._base.progress import task
 
 if TYPE_CHECKING:
     from tangentkit._data.dataset import Dataset
+    from tangentkit._data.reading import ReadOptions
     from tangentkit._estimators.solvers import Solver
     from tangentkit.dask import Distributed
 
@@ -114,17 +115,26 @@ def check_outputs(*outputs: Output) -> None:
     require_outputs(outputs, inputs)
 
 
-def take_dataset(options: dict[str, Any]) -> Dataset:
-    """Read DATA, or else the digits, and remove the options that say how."""
-    from tangentkit._data.dataset import bundled_digits, load_dataset
+def read_options(options: dict[str, Any]) -> ReadOptions:
     from tangentkit._data.reading import ReadOptions
 
-    reading = ReadOptions(**{each.name: options.pop(each.name) for each in fields(ReadOptions)})
+    return ReadOptions(**{each.name: options[each.name] for each in fields(ReadOptions)})
+
+
+def take_dataset(options: dict[str, Any], **related: str | None) -> Dataset:
+    """Read DATA, or else the digits, and remove the options that say how."""
+    from tangentkit._data.dataset import bundled_digits, load_dataset
+
+    reading = read_options(options)
+    for each in fields(reading):
+        del options[each.name]
     data: Path | None = options.pop("data")
     target, labels, drop = map(options.pop, ("target", "labels", "drop"))
     if data is not None:
         with task("Reading"):
-            return load_dataset(data, target=target, labels=labels, drop=drop, options=reading)
+            return load_dataset(
+                data, target=target, labels=labels, drop=drop, options=reading, **related
+            )
     if target is not None or labels or drop:
         raise InputError("--target, --labels and --drop need a DATA file to apply to.")
     return bundled_digits()

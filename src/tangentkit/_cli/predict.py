@@ -24,6 +24,9 @@ from tangentkit._cli.terminal import say, say_path
 @click.argument("data", type=EXISTING_FILE)
 @click.option("--coverage", type=float, help="Of a regression's intervals.  [default: 0.9]")
 @click.option(flags.DROP, metavar="COLUMN", multiple=True, help="Ignore a column. Repeatable.")
+@click.option(
+    flags.KEEP, metavar="COLUMN", multiple=True, help="Copy a column to the output. Repeatable."
+)
 @click.option(flags.ARRAY, metavar="NAME", help="Which array of an NPZ file to predict.")
 @reading_options
 @click.option("--out", type=NEW_FILE, default="predictions.csv", help="The CSV file to write.")
@@ -34,6 +37,7 @@ def predict(
     data: Path,
     coverage: float | None,
     drop: tuple[str, ...],
+    keep: tuple[str, ...],
     array: str | None,
     out: Path,
     max_bytes: float | None,
@@ -42,9 +46,11 @@ def predict(
 ) -> None:
     """Predict every row of DATA with a saved MODEL.
 
-    Writes one row for each, in order, with the classes' probabilities or an interval.
+    Writes one row for each, in order, with the classes' probabilities or an interval. If DATA
+    holds the target, the predictions are also scored.
     """
     # Imported late, so that --help is instant.
+    from tangentkit._cli.scores import say_score
     from tangentkit._data.reading import ReadOptions
     from tangentkit._pipeline.predicting import predict_file
 
@@ -52,18 +58,22 @@ def predict(
         raise InputError(f"--coverage must be between 0 and 1, such as 0.9, but is {coverage:g}.")
     reading = ReadOptions(**options)
     check_outputs(Output("--out", out))
-    rows = predict_file(
+    predicted = predict_file(
         model,
         data,
         out,
         reading,
         drop=drop,
+        keep=keep,
         array=array,
         coverage=coverage,
         max_bytes=max_bytes,
         device=device,
     )
-    if rows.notes:
-        say(" ".join(rows.notes))
-    written = count(len(rows.features), "row")
+    if predicted.notes:
+        say(" ".join(predicted.notes))
+    if score := predicted.score:
+        say_score("This file's", score, predicted.labels, f", on {count(score.n_rows, 'row')}")
+        say()
+    written = count(predicted.n_rows, "row")
     say_path(f"The predictions for {written} are in", out)

@@ -21,11 +21,14 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else " " for char in text)
 
 
+def line_width() -> int:
+    return min(shutil.get_terminal_size().columns, 100)
+
+
 def say(text: str = "", *, indent: str = "", bold: bool = False) -> None:
-    width = min(shutil.get_terminal_size().columns, 100)
     lines = textwrap.fill(
         printable(text),
-        width,
+        line_width(),
         initial_indent=indent,
         subsequent_indent=indent,
         break_long_words=False,

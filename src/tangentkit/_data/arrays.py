@@ -38,6 +38,12 @@ def choose_arrays(
     raise InputError(f"{flags.TARGET} {quoted(target)} is not an array. {nearest(target, keys)}")
 
 
+def labels_beside(contents: Arrays, features: str) -> str | None:
+    """Return the key of the labels that are named to go with these features: y_test for X_test."""
+    split = next((split for split in _SPLITS if _key([features], _FEATURE_WORDS, split)), None)
+    return None if split is None else _key(list(contents.arrays), _LABEL_WORDS, split)
+
+
 def _features_key(contents: Arrays, target: str | None) -> tuple[str, str]:
     keys = [key for key in contents.arrays if key != target]
     # If the target is y_test, the features are X_test.

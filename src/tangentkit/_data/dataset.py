@@ -42,7 +42,8 @@ class Dataset:
     `features` is a frame of typed columns for a table, and an array for images. `row_numbers`
     holds what a user would look up: a text file's line, or an array's 0-based index, as
     `row_word` says. `column_types` says how a table's columns were read, `file_columns` names
-    them all, used or not, and `spellings` has the target's values as they were written.
+    them all, used or not, and `spellings` has the target's values as they were written. `groups`
+    and `times` are the columns chosen to say how rows are related.
     """
 
     name: str
@@ -55,6 +56,8 @@ class Dataset:
     file_columns: tuple[str, ...] = ()
     has_header: bool = False
     spellings: Mapping[Any, str] = field(default_factory=dict)
+    groups: "pd.Series[Any] | None" = None
+    times: "pd.Series[Any] | None" = None
 
     @property
     def is_image(self) -> bool:
@@ -125,19 +128,25 @@ def load_dataset(
     labels: Path | None = None,
     drop: Sequence[str] = (),
     options: ReadOptions = _DETECT,
+    group: str | None = None,
+    time: str | None = None,
 ) -> Dataset:
     """Read a data file of any supported format.
 
-    `target` and `drop` give columns by name or 0-based position, and `target` may also name an
-    array. With a file of `labels`, it chooses within that file.
+    Columns are given by name or 0-based position, and `target` may also name an array. With a file
+    of `labels`, it chooses within that file. The `group` is not a feature.
     """
-    name = Path(path).name
+    name, given = Path(path).name, {flags.GROUP: group, flags.TIME: time}
+    related = {flag: wanted for flag, wanted in given.items() if wanted is not None}
     with errors_at(f"{path}:"):
         contents = read_file(Path(path), options)
         if isinstance(contents, Arrays):
-            return _from_arrays(contents, name, target, labels, drop, options)
+            dataset = _from_arrays(contents, name, target, labels, drop, options, related)
+            if related and dataset.is_image:
+                raise InputError(f"{min(related)} names a column, but this file holds images.")
+            return dataset
         found = _labels_from_file(labels, len(contents.frame), target, options) if labels else None
-        return _from_cells(contents, name, found, target, drop, options)
+        return _from_cells(contents, name, found, target, drop, options, related)
 
 
 def _from_arrays(
@@ -147,6 +156,7 @@ def _from_arrays(
     labels_file: Path | None,
     drop: Sequence[str],
     options: ReadOptions,
+    related: Mapping[str, str],
 ) -> Dataset:
     key, labels_key = choose_arrays(contents, target, with_labels=labels_file is None)
     array, labels, notes = get_array(contents, key), None, []
@@ -171,7 +181,7 @@ def _from_arrays(
     if array.ndim > 2:
         raise InputError(f"The file has images but no labels. Give their file with {flags.LABELS}.")
     cells = replace(as_cells(array, contents.arrays.get("feature_names")), notes=tuple(notes))
-    dataset = _from_cells(cells, name, labels, target, drop, options)
+    dataset = _from_cells(cells, name, labels, target, drop, options, related)
     if is_flat_images(array, dataset.n_features):
         pixels = np.asarray(dataset.features, dtype=np.uint8)
         return _from_images(pixels, name, Labels(dataset.target, ()), dataset.notes)
@@ -192,13 +202,21 @@ def _from_cells(
     target: str | None,
     drop: Sequence[str],
     options: ReadOptions,
+    related: Mapping[str, str] = {},
 ) -> Dataset:
+    """`related` has the columns given to --group and --time, by flag."""
     names, notes = cells.names, list(cells.notes)
+    related = {
+        flag: find_column(wanted, names, flag, cells.has_header) for flag, wanted in related.items()
+    }
+    group, time = related.get(flags.GROUP), related.get(flags.TIME)
     dropped = {find_column(each, names, flags.DROP, cells.has_header) for each in drop}
     if labels or target is None:
         target = None
     elif (target := find_column(target, names, flags.TARGET, cells.has_header)) in dropped:
         raise InputError(f"{quoted(target)} is given to both {flags.TARGET} and {flags.DROP}.")
+    if group is not None:
+        dropped.add(group)
     kept = []
     for at, column in enumerate(names):
         # Spreadsheets have margins, with neither a name nor a value.
@@ -224,8 +242,9 @@ def _from_cells(
                 f"If these are the labels, give them as {flags.LABELS} beside the file of features."
             )
         raise InputError(f"There is only one column, but features and a target are needed. {fix}")
-    typed = type_columns(replace(cells, frame=cells.frame[kept]), options)
-    features = typed.frame
+    extra = [] if time is None or time in kept else [time]
+    typed = type_columns(replace(cells, frame=cells.frame[kept + extra]), options)
+    features = typed.frame.drop(columns=extra)
     if labels is None:
         if target is None:
             target = obvious_target(kept) or kept[-1]
@@ -234,6 +253,14 @@ def _from_cells(
         labels = Labels(features[target], (), _find_spellings(cells, target, features[target]))
         features = features.drop(columns=target)
     _check_count(labels, len(features))
+    for flag, column in related.items():
+        if column == target:
+            raise InputError(f"{flag} {quoted(column)} is the target. {_CHOOSE_ANOTHER}")
+    groups = None
+    if group is not None:
+        # As text, so that the names 1.1 and 1.10 stay apart.
+        names_only = replace(cells, frame=cells.frame[[group]])
+        groups = type_columns(names_only, options, {group: ColumnType("text")}).frame[group]
     return Dataset(
         name=name,
         features=features,
@@ -245,6 +272,8 @@ def _from_cells(
         file_columns=tuple(names),
         has_header=cells.has_header,
         spellings=labels.spellings,
+        groups=groups,
+        times=None if time is None else typed.frame[time],
     )
 
 
@@ -281,6 +310,14 @@ def _labels_from_file(path: Path, rows: int, target: str | None, options: ReadOp
             target = None if key else target
         values, notes, spellings = _labels_in(contents, "label", target, options)
     return Labels(values, (f"The labels are from {path.name}.", *notes), spellings)
+
+
+def label_column(array: Array) -> Cells:
+    """Return an array of labels as one column."""
+    cells = _label_cells(array)
+    if _is_one_hot(cells.frame):
+        cells = as_cells(cells.frame.to_numpy().argmax(axis=1))
+    return cells
 
 
 def _label_cells(array: Array) -> Cells:

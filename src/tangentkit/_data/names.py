@@ -11,6 +11,7 @@ from tangentkit._base.errors import InputError, count, listing
 from tangentkit._data.values.spelling import tidy
 
 _TARGET_NAMES = ("target", "label", "labels", "class", "y")
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[\W_]+")
 
 
 @contextmanager
@@ -107,6 +108,11 @@ def nearest(wanted: str, names: Sequence[str]) -> str:
 def obvious_target(names: Sequence[str]) -> str | None:
     folded = {_folded(name): name for name in reversed(names)}
     return next((folded[name] for name in _TARGET_NAMES if name in folded), None)
+
+
+def name_words(name: str) -> str:
+    """Return "patient id" for PatientId or patient_id."""
+    return " ".join(_WORD_BREAK.sub(" ", name).lower().split())
 
 
 def quoted(text: str) -> str:

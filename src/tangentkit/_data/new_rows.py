@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,8 @@ import pandas as pd
 from tangentkit._base import flags
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, count, listing
-from tangentkit._data.arrays import as_cells, as_images, choose_arrays, get_array
+from tangentkit._data.arrays import as_cells, as_images, choose_arrays, get_array, labels_beside
+from tangentkit._data.dataset import label_column
 from tangentkit._data.formats import read_file
 from tangentkit._data.names import (
     column_names,
@@ -34,28 +35,51 @@ from tangentkit._data.values.units import has_unit
 
 @dataclass(frozen=True)
 class NewRows:
-    """Images, or a frame with the schema's features in order."""
+    """Images, or a frame with the schema's features in order.
+
+    `target` is the one column that holds it, if the file has one. `kept` has columns as written.
+    `written_at` places their rows among the features', which also have the rows of missing cells.
+    """
 
     features: pd.DataFrame | Array
     notes: tuple[str, ...]
+    target: Cells | None = None
+    kept: dict[str, list[str]] = field(default_factory=dict)
+    written_at: Array | slice = field(default_factory=lambda: slice(None))
+
+    def aligned(self, values: Array | list[str], empty: float | str) -> Array:
+        full = np.full(len(self.features), empty, object if isinstance(empty, str) else float)
+        full[self.written_at] = values
+        return full
 
 
 def read_new_rows(
-    path: Path, schema: Schema, options: ReadOptions, *, drop: Sequence[str], array: str | None
+    path: Path,
+    schema: Schema,
+    options: ReadOptions,
+    *,
+    drop: Sequence[str] = (),
+    keep: Sequence[str] = (),
+    array: str | None = None,
 ) -> NewRows:
     with errors_at(f"{path}:"):
         contents = _read(path, schema, options)
         if isinstance(contents, Arrays):
-            return _from_arrays(contents, array, schema, drop, options)
+            return _from_arrays(contents, array, schema, drop, keep, options)
         if array is not None:
             raise InputError(
                 f"{flags.ARRAY} names an array of an NPZ file, but this file is a table."
             )
-        return _table(contents, schema, drop, options)
+        return _table(contents, schema, drop, keep, options)
 
 
 def _from_arrays(
-    contents: Arrays, wanted: str | None, schema: Schema, drop: Sequence[str], options: ReadOptions
+    contents: Arrays,
+    wanted: str | None,
+    schema: Schema,
+    drop: Sequence[str],
+    keep: Sequence[str],
+    options: ReadOptions,
 ) -> NewRows:
     keys = list(contents.arrays)
     if wanted is None:
@@ -65,16 +89,35 @@ def _from_arrays(
             f"{flags.ARRAY} {quoted(wanted)} is not in the file. {nearest(wanted, keys)}"
         )
     array = get_array(contents, key)
+    if schema.image_shape and keep:
+        raise InputError(f"{flags.KEEP} names a column, but this file holds images.")
     if schema.image_shape and not drop:
         rows = _images(array, schema)
     else:
         is_one_row = array.shape == (len(schema.features),) and not array.dtype.names
         cells = as_cells(array[None] if is_one_row else array, contents.arrays.get("feature_names"))
-        rows = _table(cells, schema, drop, options)
+        rows = _table(cells, schema, drop, keep, options)
+    if rows.target is None:
+        rows = replace(rows, target=_labels_of(contents, key, len(rows.features), schema))
     if len(keys) == 1 or wanted:
         return rows
     note = f"The rows are the array {quoted(key)}; {flags.ARRAY} chooses another."
     return replace(rows, notes=(note, *rows.notes))
+
+
+def _labels_of(contents: Arrays, key: str, n_rows: int, schema: Schema) -> Cells | None:
+    """Return any array or file of labels that goes with the rows. Predicting needs none."""
+    name = labels_beside(contents, key) or schema.target
+    with suppress(InputError):
+        if contents.labels_file:
+            beside = read_file(contents.labels_file, ReadOptions())
+            if isinstance(beside, Arrays):
+                contents, name = beside, next(iter(beside.arrays))
+        if name is not None and name in contents.arrays:
+            cells = label_column(get_array(contents, name))
+            if cells.frame.shape == (n_rows, 1):
+                return replace(cells, frame=cells.frame.set_axis([name], axis=1))
+    return None
 
 
 def _read(path: Path, schema: Schema, options: ReadOptions) -> Cells | Arrays:
@@ -109,16 +152,22 @@ def _starts_with_names(cells: Cells, schema: Schema) -> bool:
     return 2 * words > len(over_values) if over_values else schema.has_header
 
 
-def _table(cells: Cells, schema: Schema, drop: Sequence[str], options: ReadOptions) -> NewRows:
+def _table(
+    cells: Cells, schema: Schema, drop: Sequence[str], keep: Sequence[str], options: ReadOptions
+) -> NewRows:
+    names = [find_column(name, cells.names, flags.KEEP, cells.has_header) for name in keep]
+    kept = {name: cells.as_written(name).tolist() for name in names}
     dropped = {find_column(name, cells.names, flags.DROP, cells.has_header) for name in drop}
     cells = replace(cells, frame=cells.frame.drop(columns=list(dropped)))
     if schema.image_shape:
         pixels = type_columns(cells, options).frame
-        if pixels.shape[1] > math.prod(schema.image_shape) and cells.has_header:
-            pixels = pixels.drop(columns=obvious_target(cells.names) or [])
-        images = _images(pixels.to_numpy(), schema)
-        return replace(images, notes=_skipped_note(cells, list(cells.empty_rows)))
+        is_wider = pixels.shape[1] > math.prod(schema.image_shape) and cells.has_header
+        target = obvious_target(cells.names) if is_wider else None
+        images = _images(pixels.drop(columns=target or []).to_numpy(), schema).features
+        skipped = _skipped_note(cells, list(cells.empty_rows))
+        return NewRows(images, skipped, _column(cells, target), kept)
     cells, notes = cells.including(schema.types), list(cells.notes)
+    labels = _column(cells, _target_by_name(cells, schema))
     if schema.has_header and (sources := _by_name(cells, schema)):
         _require_all(sources, cells, schema)
     else:
@@ -126,7 +175,9 @@ def _table(cells: Cells, schema: Schema, drop: Sequence[str], options: ReadOptio
             _require_all({}, cells, schema)
         if cells.omits_zeros:
             cells = _with_every_feature(cells, schema)
-        sources = _by_position(cells, schema)
+        places = _by_position(cells, schema)
+        sources = {name: source for name, source in places.items() if name in schema.types}
+        labels = _column(cells, places.get(schema.target or "")) or labels
         if schema.has_header or cells.has_header:
             notes.append("The columns were matched to the model's by their position.")
     known = {source: schema.types[name] for name, source in sources.items()}
@@ -142,12 +193,27 @@ def _table(cells: Cells, schema: Schema, drop: Sequence[str], options: ReadOptio
     frame = typed.frame.set_axis(list(sources), axis=1).reindex(columns=list(schema.features))
     notes += typed.notes
     # Without the rows of missing cells, later predictions would be out of step.
-    if kept := [number for number, is_row in cells.empty_rows.items() if is_row]:
-        numbers = sorted([*cells.row_numbers, *kept])
+    blank = [number for number, is_row in cells.empty_rows.items() if is_row]
+    numbers = np.sort([*cells.row_numbers, *blank])
+    if blank:
         frame = frame.set_axis(list(cells.row_numbers)).reindex(numbers).reset_index(drop=True)
-        notes.append(f"Predicted with every cell missing: {counted_places(kept, cells.row_word)}.")
+        notes.append(f"Predicted with every cell missing: {counted_places(blank, cells.row_word)}.")
     spacers = [number for number, is_row in cells.empty_rows.items() if not is_row]
-    return NewRows(frame, (*notes, *_skipped_note(cells, spacers)))
+    notes += _skipped_note(cells, spacers)
+    return NewRows(frame, tuple(notes), labels, kept, numbers.searchsorted(cells.row_numbers))
+
+
+def _target_by_name(cells: Cells, schema: Schema) -> str | None:
+    if schema.target is None or not cells.has_header:
+        return None
+    others = set(schema.columns) - {schema.target}
+    with suppress(InputError):  # Predicting must not fail for a column that it does not need.
+        return find_name(schema.target, [n for n in cells.names if n not in others], flags.TARGET)
+    return None
+
+
+def _column(cells: Cells, name: str | None) -> Cells | None:
+    return None if name is None else replace(cells, frame=cells.frame[[name]])
 
 
 def _with_every_feature(cells: Cells, schema: Schema) -> Cells:
@@ -202,7 +268,7 @@ def _by_position(cells: Cells, schema: Schema) -> dict[str, str]:
             f"{count(len(schema.features), 'feature')}{either}, by position. Give the columns "
             f"as they were in training, and leave out any others with {flags.DROP}."
         )
-    return {name: source for name, source in zip(order, names, strict=True) if name in schema.types}
+    return dict(zip(order, names, strict=True))
 
 
 def _order_for(width: int, schema: Schema) -> Sequence[str] | None:

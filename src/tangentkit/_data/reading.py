@@ -11,6 +11,7 @@ from tangentkit._base import flags
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._data.limits import check_table
+from tangentkit._data.values.spelling import label_text
 
 DELIMITER_NAMES = {"\t": "tab", ";": "semicolon", "|": "pipe", ",": "comma", " ": "space"}
 
@@ -85,6 +86,13 @@ class Cells:
         absent = [name for name in names if name not in self.frame and name.startswith("feature ")]
         check_table(len(self.frame), len(self.names) + len(absent))
         return replace(self, frame=self.frame.reindex(columns=self.names + absent, fill_value=0.0))
+
+    def as_written(self, name: str) -> "pd.Series[str]":
+        """Return a column as text, spelt as in the file."""
+        cells = (self.written([name]) if self.written else self.frame)[name].array
+        return pd.Series(
+            ["" if pd.isna(cell) else label_text(cell) for cell in cells], dtype=object
+        )
 
     def place(self, row: int) -> str:
         return f"{self.row_word} {self.row_numbers[row]}"

@@ -13,7 +13,7 @@ class Schema:
 
     `columns` has every column of the file, in order, and `features` those given to the estimator.
     `types` has only those that it uses. For images all three are empty. `labels` has the classes
-    as the file wrote them.
+    as the file wrote them, and `target_type` says how a quantity was read.
     """
 
     columns: tuple[str, ...] = ()
@@ -21,6 +21,7 @@ class Schema:
     types: dict[str, ColumnType]
     has_header: bool = False
     target: str | None = None
+    target_type: ColumnType | None = None
     image_shape: tuple[int, ...] = ()
     labels: tuple[str, ...] = ()
 
@@ -28,4 +29,6 @@ class Schema:
     def from_json(cls, fields: dict[str, Any]) -> Self:
         frozen = frozen_fields(fields)
         frozen["types"] = {name: ColumnType(**each) for name, each in fields["types"].items()}
+        if fields.get("target_type") is not None:
+            frozen["target_type"] = ColumnType(**fields["target_type"])
         return cls(**frozen)

@@ -30,6 +30,7 @@ from tangentkit._estimators.preprocessing import (
     fit_preprocessor,
     preprocessor_from_state,
     read_rows,
+    warn_of_new_rows,
 )
 from tangentkit._estimators.settings import (
     Request,
@@ -242,6 +243,7 @@ class NTKEstimator(Picklable, BaseEstimator):  # type: ignore[misc]
                 f"The scores for row {np.argwhere(far)[0, 0]} of X are too large to turn into "
                 "probabilities. Check that row for values far beyond those in training."
             )
+        warn_of_new_rows(self, X)
         return scores, duplicates
 
     def _pack(self, attributes: State) -> State:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tangentkit._base.arrays import Array, column_units, spans
-from tangentkit._base.errors import InputError, listing
+from tangentkit._base.errors import InputError, listing, warn
 from tangentkit._base.memory import require_memory
 from tangentkit._base.samples import (
     AnySamples,
@@ -38,7 +38,7 @@ from tangentkit._solvers.budget import budget_bytes
 from tangentkit._solvers.nystrom import Nystrom
 from tangentkit._solvers.rows import Stream, drawn
 
-_CELLS_AT_ONCE = 2**20
+_CELLS_AT_ONCE, _CELLS_CHECKED = 2**20, 2**18
 MIN_SAMPLED_ROWS, _ENCODING_CELL_BYTES = 2000, 64
 
 
@@ -246,6 +246,17 @@ def read_rows(X: Any) -> Any:
     if isinstance(X, np.ndarray) and X.dtype.kind == "c":
         raise InputError("Complex data not supported: split X into real and imaginary parts.")
     return X
+
+
+def warn_of_new_rows(estimator: Any, X: Any) -> None:
+    """Warn of rows that the estimator has predicted, but may not have read as the user meant."""
+    if hasattr(estimator, "feature_names_in_") and feature_names(X) is None:
+        name = type(estimator).__name__
+        message = f"X does not have valid feature names, but {name} was fitted with feature names"
+        warn(message, UserWarning)
+    if isinstance(estimator._preprocessor, Table):
+        step = math.ceil(len(X) / max(_CELLS_CHECKED // X.shape[1], 64))
+        estimator._preprocessor.encoder.warn_of_surprises(getattr(X, "iloc", X)[::step])
 
 
 def feature_names(X: Any) -> list[str] | None:

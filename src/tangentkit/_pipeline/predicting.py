@@ -4,17 +4,17 @@ import csv
 import io
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import pandas as pd
+import numpy as np
 
-from tangentkit._base.arrays import Array
-from tangentkit._base.errors import InputError, listing, warn
+from tangentkit._base.errors import InputError
 from tangentkit._base.files import write_text
 from tangentkit._base.progress import task
-from tangentkit._data.names import column_names, quoted
+from tangentkit._data.names import column_names
 from tangentkit._data.new_rows import NewRows, read_new_rows
+from tangentkit._data.new_targets import read_truth
 from tangentkit._data.reading import ReadOptions
 from tangentkit._data.schema import Schema
 from tangentkit._data.values.column import Kind
@@ -23,13 +23,24 @@ from tangentkit._data.values.table import ColumnType
 from tangentkit._estimators.classifier import NTKClassifier
 from tangentkit._estimators.preprocessing import Table
 from tangentkit._estimators.regressor import NTKRegressor
+from tangentkit._pipeline.outputs import Intervals, Probabilities, predict_outputs
+from tangentkit._pipeline.scoring import Score
 from tangentkit._storage.saving import load
 
 _KINDS: dict[str, Kind] = {"number": "number", "date": "date"}
-_INTERVAL = ("prediction", "lower", "upper")
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 # Where the separator is a semicolon or a tab, a spreadsheet starts a new cell after one.
 _FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[-+=@＝＋－＠].)', re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """`score` is there if the file holds the target."""
+
+    n_rows: int
+    notes: list[str]
+    labels: tuple[str, ...]
+    score: Score | None
 
 
 def predict_file(
@@ -39,27 +50,34 @@ def predict_file(
     options: ReadOptions,
     *,
     drop: Sequence[str],
+    keep: Sequence[str],
     array: str | None,
     coverage: float | None,
     max_bytes: float | None,
     device: str | None,
-) -> NewRows:
-    """Write the predictions to `out`, and return the rows as they were read."""
+) -> Predicted:
     estimator = load(model)
     # The budget of the machine that fitted it may not suit this one.
     estimator.max_bytes, estimator.device = max_bytes or estimator.max_bytes, device
     schema = estimator._schema or _schema_of(estimator)
     with task("Reading"):
-        rows = read_new_rows(data, schema, options, drop=drop, array=array)
+        rows = read_new_rows(data, schema, options, drop=drop, keep=keep, array=array)
     with task("Predicting"):
-        columns = _prediction_columns(estimator, schema, rows.features, coverage)
+        outputs = predict_outputs(estimator, rows.features, coverage)
+    columns, notes = outputs.columns(schema.labels), list(rows.notes)
+    # A kept column called "prediction" becomes "prediction (2)".
+    names = column_names([*columns, *rows.kept])[len(columns) :]
+    kept = [rows.aligned(cells, "").tolist() for cells in rows.kept.values()]
+    columns = dict(zip(names, kept, strict=True)) | columns
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(_inert, columns))
     writer.writerows(map(_inert, row) for row in zip(*columns.values(), strict=True))
     out.parent.mkdir(parents=True, exist_ok=True)
     write_text(out, text.getvalue())
-    return rows
+    # A model from Python has no record of its target, and may have several.
+    score = _score(rows, outputs, schema, options, notes) if estimator._schema else None
+    return Predicted(len(rows.features), notes, schema.labels, score)
 
 
 def _schema_of(estimator: NTKClassifier | NTKRegressor) -> Schema:
@@ -83,36 +101,21 @@ def _schema_of(estimator: NTKClassifier | NTKRegressor) -> Schema:
     return Schema(columns=names, features=names, types=types, has_header=has_header, labels=labels)
 
 
-def _prediction_columns(
-    estimator: NTKClassifier | NTKRegressor,
+def _score(
+    rows: NewRows,
+    outputs: Intervals | Probabilities,
     schema: Schema,
-    features: pd.DataFrame | Array,
-    coverage: float | None,
-) -> dict[str, list[Any]]:
-    X = features
-    if isinstance(features, pd.DataFrame):
-        names = getattr(estimator, "feature_names_in_", None)
-        X = features.to_numpy() if names is None else features.set_axis(list(names), axis=1)
-    preprocessor = estimator._preprocessor
-    if isinstance(preprocessor, Table) and (unseen := preprocessor.encoder.unseen(X)):
-        places = [f"{quoted(name)} ({listing(map(quoted, unseen[name]), 3)})" for name in unseen]
-        warn(f"Categories that training never had count as average ones, in {listing(places)}.")
-    if isinstance(estimator, NTKRegressor):
-        interval = estimator.predict_interval(X, coverage or 0.9)
-        parts = {name: getattr(interval, name).reshape(len(X), -1) for name in _INTERVAL}
-        outputs = parts["prediction"].shape[1]
-        return {
-            name if outputs == 1 else f"{name}_{output}": part[:, output].tolist()
-            for output in range(outputs)
-            for name, part in parts.items()
-        }
-    if coverage is not None:
-        raise InputError("--coverage is for regression, but this model predicts classes.")
-    probabilities = estimator.predict_proba(X)
-    columns = {"prediction": [schema.labels[at] for at in probabilities.argmax(axis=1)]}
-    for label, column in zip(schema.labels, probabilities.T, strict=True):
-        columns[f"probability_{label}"] = column.tolist()
-    return columns
+    options: ReadOptions,
+    notes: list[str],
+) -> Score | None:
+    if rows.target is None or rows.target.frame.isna().all(axis=None):
+        return None
+    try:
+        truth = read_truth(rows.target, schema, options, notes)
+    except InputError as error:  # The predictions do not need the target.
+        notes.append(f"The file was not scored. {error}")
+        return None
+    return outputs.score(rows.aligned(truth, np.nan))
 
 
 def _inert(cell: str | float) -> str | float:

@@ -65,6 +65,11 @@ class Categories:
         pooled = f", the {len(self.rare):,} rarest pooled" if self.rare else ""
         return f"{count:,} {'category' if count == 1 else 'categories'}{pooled}"
 
+    @property
+    def missing_share(self) -> float:
+        shares = zip(self.labels, self.shares, strict=False)
+        return sum(share for label, share in shares if label in MISSING_IN_TEXT)
+
     def unseen(self, column: Column) -> list[str]:
         places = find_labels(column.labels, self.labels + self.rare)
         return [label for label, at in zip(column.labels, places, strict=True) if label and at < 0]

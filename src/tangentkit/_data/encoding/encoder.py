@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 
 from tangentkit._base.arrays import Array
-from tangentkit._base.errors import InputError
+from tangentkit._base.errors import InputError, listing, warn
 from tangentkit._base.memory import require_memory
 from tangentkit._base.pickling import Picklable
 from tangentkit._base.weights import as_weights, row_counts
 from tangentkit._data.encoding.categories import Categories
 from tangentkit._data.encoding.dates import Date
 from tangentkit._data.encoding.measures import Duration, Number, Rank
+from tangentkit._data.encoding.ranges import as_written, far_cells
 from tangentkit._data.encoding.scaling import NO_LIMIT, Scaling
 from tangentkit._data.encoding.state import DAMAGED, frozen_fields, plain_fields, seal, unseal
 from tangentkit._data.encoding.survey import Rule, Survey, read_measures
 from tangentkit._data.encoding.table import Table
+from tangentkit._data.names import quoted
 
 # These keys are written in saved models.
 _RULES: dict[str, type[Rule]] = {
@@ -31,6 +33,8 @@ _RULES: dict[str, type[Rule]] = {
 }
 # In standard deviations. A kernel multiplies squared norms, which overflows soon after.
 _FURTHEST = 1e60
+# A column that is often empty in training may be so in every new row, by at least this chance.
+_CHANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,38 @@ class TableEncoder:
         }
         return {name: labels for name, labels in found.items() if labels}
 
+    def warn_of_surprises(self, frame: Any) -> None:
+        """Name the columns that are far outside their training range, or wholly missing."""
+        table, scaling = Table(frame), self._scaling
+        positions, names = self._locate(table), [each.name for each in self._readings]
+        values = read_measures(table, scaling.sources, positions[scaling.sources], self._rules)
+        values = scaling.without_fills(values)
+        far, places = far_cells(values, scaling), []
+        for at in np.flatnonzero(far.any(axis=0)):
+            assert scaling.low is not None
+            assert scaling.high is not None
+            source, cells = scaling.sources[at], values[far[:, at], at]
+            found = (cells[0], scaling.low[at], scaling.high[at])
+            value, low, high = (as_written(each, self._rules.get(source)) for each in found)
+            often = "mostly" if 2 * len(cells) > len(values) else "some"
+            what = f"{often} values such as {value}" if len(cells) > 1 else value
+            places.append(f"{quoted(names[source])} has {what}, against {low} to {high}")
+        if places:
+            warn(
+                f"Values lie far outside their training range: {listing(places, 5)}. The "
+                "predictions for such rows are guesses. Check the units and the format."
+            )
+        empty = np.isnan(values).all(axis=0)
+        rates = dict(zip(scaling.sources[empty], scaling.missing[empty], strict=True))
+        for source, rule in self._rules.items():
+            if isinstance(rule, Categories) and table.column(positions[source]).cells.isna().all():
+                rates[source] = rule.missing_share
+        if absent := [k for k in sorted(rates) if rates[k] ** len(values) < _CHANCE]:
+            warn(
+                f"Every value is missing in {listing(quoted(names[k]) for k in absent)}, which "
+                "the model uses. Check that the values are there, and are written as in training."
+            )
+
     def describe(self) -> list[ColumnReading]:
         """Return a reading for each training column, in order."""
         return list(self._readings)
@@ -139,6 +175,8 @@ class TableEncoder:
                 name: np.array(values, dtype=int if name in ("sources", "exponent") else float)
                 for name, values in content["scaling"].items()
             }
+            if len({array.shape for array in arrays.values()}) > 1:
+                raise InputError(DAMAGED)
             rules = {k: _RULES[key](**frozen_fields(rest)) for k, key, rest in content["rules"]}
             readings = tuple(ColumnReading(*reading) for reading in content["readings"])
             return cls(readings, content["named"], Scaling(**arrays), rules)

@@ -11,6 +11,7 @@ from tangentkit._base.arrays import Array, spans
 
 _CELLS_AT_ONCE = 2**18
 _TINY_EXPONENT = -40  # About 1e-12.
+_MIN_ROWS_FOR_RANGE = 20
 
 # How many units of rounding a constant may spread over, in each precision. Errors gather near zero,
 # so their standard deviation is within an eighth of that. Fine measurements fill their range.
@@ -30,7 +31,8 @@ class Scaling:
 
     The exponent keeps squares from overflowing, and the anchor takes a large offset away
     without rounding. `std` is zero for a constant column. `missing` is the fraction of NaN.
-    A cell larger in size than `limit` is a fill value, and counts as missing.
+    A cell larger in size than `limit` is a fill value, and counts as missing. `low` and `high`
+    are the extremes in training, which older models and those of a few rows lack.
     """
 
     sources: Array
@@ -40,6 +42,8 @@ class Scaling:
     std: Array
     missing: Array
     limit: Array | None = None
+    low: Array | None = None
+    high: Array | None = None
 
     @classmethod
     def fit(cls, sources: Array, values: Array, weights: Array) -> Scaling:
@@ -47,10 +51,16 @@ class Scaling:
         blocks = spans(len(sources), max(_CELLS_AT_ONCE // len(values), 16)) or [slice(0, 0)]
         limit = fill_limits(values)
         parts = [_moments(_without_fills(values[:, at], limit[at]), weights) for at in blocks]
-        exponent, anchor, mean, std, missing = map(np.concatenate, zip(*parts, strict=True))
+        exponent, anchor, mean, std, missing, low, high = map(
+            np.concatenate, zip(*parts, strict=True)
+        )
         kept = (std > 0) | ((missing > 0) & (missing < 1))
-        fields = [field[kept] for field in (sources, exponent, anchor, mean, std, missing, limit)]
-        return cls(*(fields if (limit < NO_LIMIT).any() else fields[:-1]))
+        fields = {"limit": limit} if (limit < NO_LIMIT).any() else {}
+        fields |= {"low": low, "high": high} if weights.sum() >= _MIN_ROWS_FOR_RANGE else {}
+        return cls(
+            *(field[kept] for field in (sources, exponent, anchor, mean, std, missing)),
+            **{name: field[kept] for name, field in fields.items()},
+        )
 
     def without_fills(self, values: Array) -> Array:
         return values if self.limit is None else _without_fills(values, self.limit)
@@ -114,7 +124,7 @@ def _moments(values: Array, weights: Array) -> tuple[Array, ...]:
     std = np.sqrt(weighted_sum(np.square(unit, out=unit), weights) / present)
     std[is_constant(values, low, high)] = 0
     fraction = np.where(empty, 1, missing / (missing + present))
-    return exponent, anchor, mean * width, std * width, fraction
+    return exponent, anchor, mean * width, std * width, fraction, low + 0.0, high + 0.0
 
 
 def is_constant(values: Array, low: Array, high: Array) -> Array:

@@ -1,7 +1,6 @@
 """Deciding what each column of a training table is."""
 
 import re
-from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -14,13 +13,13 @@ from tangentkit._data.encoding.categories import Categories, count_categories
 from tangentkit._data.encoding.dates import Date
 from tangentkit._data.encoding.measures import NOT_FINITE, Duration, Number, Rank
 from tangentkit._data.encoding.table import EXACT_INTEGERS, Column, Table
+from tangentkit._data.names import name_words
 from tangentkit._data.values.column import TextColumn, proved_decimals, proved_orders
 from tangentkit._data.values.spelling import MISSING_IN_TEXT
 
 Measure: TypeAlias = Number | Rank | Duration | Date
 Rule: TypeAlias = Measure | Categories
 
-_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[\W_]+")
 _KEY_NAME = re.compile(
     r"(.* )?(id|uid|uuid|guid)|id .*|"
     r"(row|record|serial|sample|case|customer|client|user|patient|passenger|employee|student|"
@@ -31,6 +30,7 @@ _COUNTER_NAME = re.compile(
     r"|index|idx|key|row|row ?names|no|nr|obs|serial|s[lr]? ?no|unnamed 0( 1)?|level 0"
 )
 _NEARLY_ALL = 0.9
+_MAX_REPEATS = 10
 
 
 class Survey:
@@ -58,6 +58,7 @@ class Survey:
         for source, column in others.items():
             if source not in measures:
                 self._fit_categories(source, column)
+        self._drop_repeated_identifiers({k: others[k] for k in self.n_missing})
 
     def _keys(self) -> list[int]:
         """Find whole numbers named like a key. They are labels, and never quantities."""
@@ -66,7 +67,7 @@ class Survey:
             return []
         keys = []
         for source, name in enumerate(table.names):
-            words = " ".join(_WORD_BREAK.sub(" ", name).lower().split())
+            words = name_words(name)
             is_key = _KEY_NAME.fullmatch(words)
             if not is_key and not _COUNTER_NAME.fullmatch(words):
                 continue
@@ -82,7 +83,8 @@ class Survey:
         if len(column.labels) >= max(3, _NEARLY_ALL * self._counts.sum()):
             return True
         numeric = np.flatnonzero(np.isin(self._table.kinds, list("iuf")))
-        return self._names_repeated_rows(column, distinct_rows(self._table.numbers(numeric))[1])
+        rows = distinct_rows(self._table.numbers(numeric))[1]
+        return self._may_name_rows(column, _MAX_REPEATS) and _pair_off(column.codes, rows)
 
     def _fit_categories(self, source: int, column: Column) -> None:
         totals = count_categories(column, self._counts)
@@ -91,23 +93,31 @@ class Survey:
             self.dropped[source] = "constant" if len(sizes) else "empty"
         elif len(sizes) >= 3 and sizes[sizes < 2].sum() >= _NEARLY_ALL * sizes.sum():
             self.dropped[source] = "an identifier or free text: its values do not recur"
-        elif self._names_repeated_rows(column, None):
-            self.dropped[source] = "an identifier: its values recur only in repeated rows"
         else:
             self.rules[source], self.n_missing[source] = Categories.fit(totals), totals.get("", 0)
 
-    def _names_repeated_rows(self, column: Column, rows: Array | None) -> bool:
-        """Spot an identifier whose rows are repeated or weighted: it pairs off with the numbers."""
-        n_labels = len(column.labels)
-        if n_labels < max(20, self._counts.sum() / 10):
-            return False
-        rows = self._measured_rows if rows is None else rows
-        n_pairs = len(np.unique(rows * n_labels + column.codes))
-        return bool(min(n_labels, rows.max() + 1) >= _NEARLY_ALL * n_pairs)
+    def _drop_repeated_identifiers(self, categories: dict[int, Column]) -> None:
+        """Spot an identifier whose rows are repeated or weighted: it pairs off with the rest."""
+        # A category also pairs off with a column or two that describe it, as a zip code does with
+        # its latitude. Beside so few, only labels that seldom recur are taken for identifiers.
+        repeats = _MAX_REPEATS if len(self.measured) + len(categories) > 3 else 3
+        suspects = [k for k, each in categories.items() if self._may_name_rows(each, repeats)]
+        if not suspects:
+            return
+        rest = [each.codes for k, each in categories.items() if k not in suspects]
+        rows = distinct_rows(np.column_stack([distinct_rows(self.values)[1], *rest]))[1]
+        for source in suspects:
+            if _pair_off(categories[source].codes, rows):
+                self.dropped[source] = "an identifier: its values recur only in repeated rows"
+                del self.rules[source], self.n_missing[source]
 
-    @cached_property
-    def _measured_rows(self) -> Array:
-        return distinct_rows(self.values)[1]
+    def _may_name_rows(self, column: Column, repeats: int) -> bool:
+        return bool(len(column.labels) >= max(20, self._counts.sum() / repeats))
+
+
+def _pair_off(codes: Array, rows: Array) -> bool:
+    n_pairs = len(np.unique(rows * (codes.max() + 1) + codes))
+    return bool(min(codes.max(), rows.max()) + 1 >= _NEARLY_ALL * n_pairs)
 
 
 def read_measures(table: Table, sources: Array, positions: Array, rules: dict[int, Rule]) -> Array:

@@ -126,7 +126,7 @@ class TextColumn:
     def _other_unit(self) -> int | None:
         """A word in another unit than the commonest, unless the units may be codes or names."""
         measures = self._measures
-        common = [at for at, each in measures.items() if is_common(each.unit)]
+        common = [at for at, each in measures.items() if each.is_sure]
         if 2 * self._counts[common].sum() <= self._counts[list(measures)].sum():
             return None
         unit = measures[self._commonest_measure].unit

@@ -87,6 +87,9 @@ class _TableReader:
             columns[name] = pd.Series(values, dtype=object) if values.dtype == object else values
         commas = [name for name, found in types.items() if found.decimal == ","]
         notes = ["Numbers were read with the comma as their decimal mark."] if commas else []
+        units = {name: unit for name, unit in self._units.items() if name not in self._known}
+        if found := listing(f"{quoted(name)} in {unit}" for name, unit in units.items() if unit):
+            notes.append(f"Numbers were read with a unit: {found}.")
         notes += self._notes[:_MAX_NOTES]
         if len(self._notes) > _MAX_NOTES:
             notes.append(f"{len(self._notes) - _MAX_NOTES:,} more such notes are left out.")
@@ -179,8 +182,6 @@ class _TableReader:
         numbers = column.numbers(decimal or ".")
         if name in self._known:
             self._require_same_unit(name, numbers)
-        elif unit:
-            self._notes.append(f"Column {quoted(name)} was read as numbers in {quoted(unit)}.")
         self._noting_strays(name, numbers)
         if column.words.str.endswith("%").any():
             self._notes.append(f"Percentages in {quoted(name)} were read as fractions of 1.")

@@ -26,6 +26,12 @@ class Measure(NamedTuple):
     is_spaced: bool
     is_compound: bool
 
+    @property
+    def is_sure(self) -> bool:
+        """Whether the unit is a common one, and not a capital as in the seat 12G."""
+        is_letter = not self.is_spaced and re.fullmatch("[A-JLN-Z]", self.unit)
+        return is_common(self.unit) and not is_letter
+
 
 def split_measure(word: str) -> Measure | None:
     found = _MEASURE.fullmatch(word)
@@ -46,7 +52,7 @@ def is_common(unit: str) -> bool:
 def has_unit(word: str) -> bool:
     """Say whether a word by itself is a number with a unit, and not a code such as 12A."""
     found = split_measure(word)
-    return found is not None and (found.is_spaced or is_common(found.unit))
+    return found is not None and (found.is_spaced or found.is_sure)
 
 
 def without_unit(word: str, unit: str | None) -> str:

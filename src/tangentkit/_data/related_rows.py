@@ -1,0 +1,93 @@
+"""Columns that say how rows are related: by their group, or by their time."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tangentkit._base import flags
+from tangentkit._base.arrays import Array
+from tangentkit._base.errors import InputError
+from tangentkit._data.names import counted_places, name_words, quoted
+
+MIN_GROUPS = 5
+_MIN_UNNAMED_GROUPS = 15
+_LATEST_SHARE = 0.2
+_PERIOD = r"^([12]\d{3})[-/ ]?[QWM]?(\d\d?)$"
+_GROUP_NAME = re.compile(
+    r"(.* )?(id|uid|uuid|guid)|id .*|"
+    r"(subj|subject|patient|participant|person|individual|respondent|child|student|pupil|user|"
+    r"customer|client|account|employee|player|speaker|author|donor|family|household|animal|chick|"
+    r"rat|mouse|cow|pig|dog|bird|plant|tree|plot|site|school|hospital|clinic|store|shop|firm|"
+    r"company|device|machine|sensor|batch|lot|session|trial|cluster|group|unit)"
+    r" ?(id|no|nr|num|number|name|code)?"
+)
+_PLACE_NAME = re.compile(r"zip|post|region|area|district")
+
+
+def group_numbers(groups: "pd.Series[Any]", row_numbers: Array, row_word: str) -> Array:
+    codes, found = pd.factorize(groups)
+    title = f"{flags.GROUP} {quoted(str(groups.name))}"
+    if (codes < 0).any():
+        raise InputError(
+            f"{title} is empty on {counted_places(row_numbers[codes < 0], row_word)}. Name each "
+            "row's group; a row that has none can have a name of its own."
+        )
+    if len(found) < 2:
+        raise InputError(
+            f"{title} has only one group, {quoted(str(found[0]))}, so leaving it out leaves "
+            f"nothing to fit. Choose a column with several, or leave out {flags.GROUP}."
+        )
+    return codes
+
+
+def split_by_time(times: "pd.Series[Any]") -> tuple[Array, Array]:
+    """Return the earlier rows and about the latest fifth, by rising time. No time is in both."""
+    title, values = f"{flags.TIME} {quoted(str(times.name))}", times.reset_index(drop=True).dropna()
+    if values.dtype.kind not in "iufM":
+        parts = values.astype(str).str.extract(_PERIOD).astype(float)
+        if (unread := parts[0].isna()).any():
+            raise InputError(
+                f"{title} holds values with no order in time, such as "
+                f"{quoted(str(values[unread].iloc[0]))}. Choose a column of numbers, dates or "
+                "periods such as 2024-03."
+            )
+        values = 100 * parts[0] + parts[1]
+    values = values.sort_values(kind="stable")
+    cuts = np.flatnonzero(~values.duplicated())
+    cuts = cuts[(cuts >= 2) & (cuts <= len(values) - 2)]
+    if not len(cuts):
+        raise InputError(
+            f"{title} has too few different times to put two rows before a cut and two after it. "
+            f"Choose another column, or leave out {flags.TIME}."
+        )
+    cut = cuts[np.abs(cuts - (1 - _LATEST_SHARE) * len(values)).argmin()]
+    return values.index[:cut].to_numpy(), values.index[cut:].to_numpy()
+
+
+def group_like(features: pd.DataFrame) -> Iterator[str]:
+    """Yield the columns of recurring labels that are named, spelt or laid out as groups are."""
+    for name, column in features.items():
+        if column.dtype.kind not in "iufO":
+            continue
+        sizes, words = column.value_counts(), name_words(str(name))
+        is_text = column.dtype.kind == "O"
+        if not MIN_GROUPS <= len(sizes) <= sizes.sum() / 1.5:
+            continue
+        if not is_text and (sizes.index.to_numpy() % 1).any():
+            continue
+        if _GROUP_NAME.fullmatch(words):
+            yield str(name)
+        elif len(sizes) >= _MIN_UNNAMED_GROUPS and not _PLACE_NAME.search(words):
+            # Repeated measures come in runs of about one length, under names or 1, 2, 3.
+            in_runs = column.ne(column.shift()).sum() == len(sizes)
+            is_even = sizes.std() <= sizes.mean() / 3
+            if is_text:
+                stems = sizes.index.astype(str).str.extract(r"^(\D+)\d+$")[0]
+                found = (in_runs and is_even) or (stems.notna().all() and stems.nunique() == 1)
+            else:
+                found = in_runs and is_even and sizes.index.max() <= 2 * len(sizes)
+            if found:
+                yield str(name)
