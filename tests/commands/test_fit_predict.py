@@ -229,6 +229,7 @@ def test_a_model_keeps_its_layout_until_it_is_fitted_again(table, tmp_path):
         ('size\n""\n1\n""\n', [None, 1, None], "missing: 2 lines (2"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Every value is missing in 'age'")
 def test_empty_rows_never_put_predictions_out_of_step(table, tmp_path, text, sizes, said):
     columns = text.split()[0].split(",")
     estimator = tk.NTKRegressor(tk.MLP()).fit(table[columns], table.price)

@@ -157,7 +157,7 @@ def test_a_target_keeps_its_rows_if_over_a_twentieth_are_words(read, cells):
     assert read(table(cells), target="x").target.tolist() == cells
 
 
-@pytest.mark.parametrize("words", [["£a", "£b"], ["12°C", "13°C"], ["да", "нет"], ["*", "*"]])
+@pytest.mark.parametrize("words", [["£a", "£b"], ["à 12°C", "à 13°C"], ["да", "нет"], ["*", "*"]])
 def test_utf8_is_never_taken_for_another_encoding(read, words):
     dataset = read(table(words * 30))
     assert dataset.features["x"].tolist() == words * 30

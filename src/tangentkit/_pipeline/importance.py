@@ -40,7 +40,7 @@ def column_importance(
     # Recalling an identical training row would make every column seem to matter.
     blend = replace(estimator._blend, effects=None)
     rows = preprocessor.transform(X.iloc[rng.permutation(len(X))[:_MAX_ROWS]])
-    affordable = _ENTRIES / (len(blend.X) * len(blend.members) * (1 + len(sources) / 200))
+    affordable = _ENTRIES / (len(blend.X) * len(blend.members) * (1 + len(sources) / 40))
     tried = int(np.clip(affordable / _MIN_ROWS, _MIN_COLUMNS, _MAX_COLUMNS))
     size = min(max(int(affordable / min(len(columns), tried)), _MIN_ROWS), len(rows))
     changes: list[float] = []

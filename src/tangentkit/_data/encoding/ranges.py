@@ -28,7 +28,8 @@ def far_cells(values: Array, scaling: Scaling) -> Array:
     outside = (ranges_out > 1) | ((low > 0) & (values < low / 10))
     present = (~np.isnan(values)).sum(axis=0)
     shifted = (present >= _MIN_TO_SHIFT) & (2 * outside.sum(axis=0) > present)
-    return np.where(shifted, outside, ranges_out > np.maximum(tail**2, 5)) & (scaling.std > 0)
+    varies = (scaling.std > 0) & (np.maximum(-low, high) > 1e-12)  # Less may be rounding about 0.
+    return np.where(shifted, outside, ranges_out > np.maximum(tail**2, 5)) & varies
 
 
 def as_written(value: float, rule: Rule | None) -> str:
