@@ -182,7 +182,7 @@ def test_units_are_read_in_training_and_held_to_afterwards(visits):
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        ({"who": "P1"}, "--group who", "only one group"),
+        ({"who": ["P1", "p1"] * 48}, "--group who", "only one group"),
         ({"who": [None, *range(95)]}, "--group who", "empty on 1 line (2)"),
         ({}, "--group y --target y", "is the target"),
         ({}, "--group hwo", "--group 'hwo' is not a column"),

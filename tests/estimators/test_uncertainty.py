@@ -52,6 +52,7 @@ def test_noise_gives_no_confidence():
 
 @pytest.mark.parametrize(("n_classes", "n_rows"), [(2, 2), (2, 10), (5, 9), (5, 5), (100, 300)])
 @pytest.mark.parametrize("preprocess", ["auto", None])
+@pytest.mark.filterwarnings("ignore:Values lie far outside")
 def test_probabilities_are_proper_and_agree_with_predict(n_classes, n_rows, preprocess):
     X, y = clusters(n_classes, 8, spread=0.1)
     fitted = tk.NTKClassifier(MODEL, preprocess=preprocess).fit(X[:n_rows], y[:n_rows])

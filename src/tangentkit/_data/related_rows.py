@@ -12,8 +12,7 @@ from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._data.names import counted_places, name_words, quoted
 
-MIN_GROUPS = 5
-_MIN_UNNAMED_GROUPS = 15
+_MIN_GROUPS, _MIN_UNNAMED_GROUPS = 5, 15
 _LATEST_SHARE = 0.2
 _PERIOD = r"^([12]\d{3})[-/ ]?[QWM]?(\d\d?)$"
 _GROUP_NAME = re.compile(
@@ -28,7 +27,8 @@ _PLACE_NAME = re.compile(r"zip|post|region|area|district")
 
 
 def group_numbers(groups: "pd.Series[Any]", row_numbers: Array, row_word: str) -> Array:
-    codes, found = pd.factorize(groups)
+    """Names that differ only in case are one group, since splitting one would flatter the score."""
+    codes, found = pd.factorize(groups.map(str.casefold, na_action="ignore"))
     title = f"{flags.GROUP} {quoted(str(groups.name))}"
     if (codes < 0).any():
         raise InputError(
@@ -37,7 +37,7 @@ def group_numbers(groups: "pd.Series[Any]", row_numbers: Array, row_word: str) -
         )
     if len(found) < 2:
         raise InputError(
-            f"{title} has only one group, {quoted(str(found[0]))}, so leaving it out leaves "
+            f"{title} has only one group, {quoted(str(groups.iloc[0]))}, so leaving it out leaves "
             f"nothing to fit. Choose a column with several, or leave out {flags.GROUP}."
         )
     return codes
@@ -74,12 +74,15 @@ def group_like(features: pd.DataFrame) -> Iterator[str]:
             continue
         sizes, words = column.value_counts(), name_words(str(name))
         is_text = column.dtype.kind == "O"
-        if not MIN_GROUPS <= len(sizes) <= sizes.sum() / 1.5:
+        if not _MIN_GROUPS <= len(sizes) <= sizes.sum() / 1.5:
             continue
         if not is_text and (sizes.index.to_numpy() % 1).any():
             continue
         if _GROUP_NAME.fullmatch(words):
-            yield str(name)
+            # Years of "school" and stays in "hospital" are counts, and crowd on a few values.
+            is_count = sizes.max() > max(0.15 * sizes.sum(), 2 * sizes.mean())
+            if is_text or words.endswith("id") or not is_count:
+                yield str(name)
         elif len(sizes) >= _MIN_UNNAMED_GROUPS and not _PLACE_NAME.search(words):
             # Repeated measures come in runs of about one length, under names or 1, 2, 3.
             in_runs = column.ne(column.shift()).sum() == len(sizes)
