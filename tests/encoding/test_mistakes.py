@@ -95,3 +95,8 @@ def test_skewed_targets_are_not_wild():
     y = np.r_[3000, rng.normal(25, 5, 199)]
     assert find_wild(y, unknown).tolist() == [0]
     assert find_wild(y, 0.9 * y).tolist() == []
+
+
+def test_a_target_with_a_unit_is_refused_with_that_cause():
+    with pytest.raises(ValueError, match="unit, such as '12 kg'"):
+        tk.NTKRegressor().fit([[1], [2]], ["12 kg", "14 kg"])

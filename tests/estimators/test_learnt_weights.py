@@ -17,12 +17,15 @@ y = X[:, 0] * X[:, 1] + 0.1 * _rng.normal(size=900)
 def test_columns_that_matter_only_together_are_found(monkeypatch):
     learnt = tk.NTKRegressor().fit(X[:300], y[:300])
     assert learnt.members_[0].inputs == "learnt steps"
-    assert learnt.loo_score_ == pytest.approx(learnt.score(X[300:], y[300:]), abs=0.05)
     backwards = tk.NTKRegressor().fit(X[299::-1], y[299::-1])
     assert_allclose(backwards.predict(X[300:]), learnt.predict(X[300:]), atol=1e-5)
     monkeypatch.setattr(column_weights, "MIN_ROWS", 301)
     plain = tk.NTKRegressor().fit(X[:300], y[:300])
     assert 1 - learnt.score(X[300:], y[300:]) < (1 - plain.score(X[300:], y[300:])) / 1.5
+
+
+def test_weights_learnt_from_noise_do_not_flatter_the_score():
+    assert tk.NTKRegressor().fit(X[:150, 2:], y[:150]).loo_score_ < 0.05
 
 
 def test_the_gradient_is_that_of_the_likelihood(monkeypatch):

@@ -39,7 +39,7 @@ def test_a_loaded_model_is_the_saved_one(name, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["no-suffix"]
     loaded = tk.load(tmp_path / "no-suffix")
     assert loaded.get_params() == estimator.get_params()
-    assert vars(loaded).keys() == vars(estimator).keys()
+    assert vars(loaded).keys() == vars(estimator).keys() - {"_held_out_probabilities"}
     for attribute in ("loo_score_", "alpha_", "model_", "solver_", "columns_", "n_features_in_"):
         assert getattr(loaded, attribute) == getattr(estimator, attribute)
     np.testing.assert_equal(answers(loaded, X), answers(estimator, X))

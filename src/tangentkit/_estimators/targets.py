@@ -12,6 +12,7 @@ from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing, warn
 from tangentkit._base.validation import as_positive, as_targets, shown, without_tensor
 from tangentkit._data.target import code_labels
+from tangentkit._data.values.units import has_unit
 from tangentkit._estimators.state import State, require
 
 # Above zero, so that every probability has a logarithm.
@@ -23,6 +24,10 @@ def read_numbers(y: Any, n_rows: int) -> Array:
     try:
         return as_targets(cells, "y", n_rows)
     except TypeError as error:
+        if found := next((x for x in cells.flat if isinstance(x, str) and has_unit(x)), None):
+            raise InputError(
+                f"y holds numbers with a unit, such as {found!r:.40}. Give the numbers alone."
+            ) from error
         raise InputError(f"{error} To predict labels, use NTKClassifier.") from error
 
 
