@@ -9,7 +9,7 @@ import tangentkit as tk
 from tangentkit._estimators import column_weights
 
 _rng = np.random.default_rng(0)
-X = _rng.normal(size=(900, 10))
+X = _rng.normal(size=(900, 25))
 # Neither column says anything alone.
 y = X[:, 0] * X[:, 1] + 0.1 * _rng.normal(size=900)
 
