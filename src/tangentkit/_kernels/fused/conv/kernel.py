@@ -17,7 +17,7 @@ from tangentkit._kernels import blocks
 from tangentkit._kernels.analytic import AnalyticKernel
 from tangentkit._kernels.blocks import Prepared
 from tangentkit._kernels.fused.conv.lanes import LANES
-from tangentkit._kernels.fused.conv.operations import block_shape
+from tangentkit._kernels.fused.conv.operations import Kind, block_shape
 from tangentkit._kernels.fused.conv.program import Program, program_of, variance_program
 from tangentkit._kernels.fused.conv.workspace import Workspace, pairs_of, workspace_bytes
 from tangentkit._kernels.tiles import overflow
@@ -27,6 +27,10 @@ from tangentkit._layers.pooling import AvgPool, GlobalAvgPool
 _CELLS_PER_TILE = 2**26
 # Rows are kept if preparing them again would add more than about a tenth to each tile.
 _KEEPING_PAYS = 20
+# With so many cells to an entry, float32's errors in them cancel to about its own rounding.
+_MIN_SINGLE_CELLS = 2**18
+# Products of features up to this far from 1 keep their digits in float32.
+_SINGLE_RANGE = 1e10
 
 
 class ConvKernel(AnalyticKernel):
@@ -86,7 +90,9 @@ class ConvKernel(AnalyticKernel):
     def _pairs(
         self, left: Prepared, right: Prepared, rows: Array, columns: Array, dtype: np.dtype[Any]
     ) -> Array:
-        workspace = Workspace(self._program(left[1]), self.tangent)
+        program = self._program(left[1])
+        single = dtype == np.float32 and _suits_float32(program, left[0], right[0])
+        workspace = Workspace(program, self.tangent, np.float32 if single else np.float64)
         entries = workspace.entries(left[0], right[0], rows, columns)
         if not (np.abs(entries) <= float(np.finfo(dtype).max)).all():
             raise overflow(dtype)
@@ -112,3 +118,15 @@ class ConvKernel(AnalyticKernel):
             blocks = blocks.reshape(n, down, rows, across, columns, channels)
             X = blocks.mean(axis=(2, 4), dtype=np.float64)
         return X
+
+
+def _suits_float32(program: Program, *features: Array) -> bool:
+    if program.work < _MIN_SINGLE_CELLS or any(call.activation for call in program.calls):
+        return False
+    steps = program.instructions
+    if (steps.kind == Kind.NORMALISE).any():  # It would magnify what had underflowed.
+        return False
+    starts = np.unique(steps.features[(steps.kind == Kind.RELU) | (steps.kind == Kind.PRODUCTS)])
+    sizes = np.vstack([np.maximum.reduceat(np.abs(each), starts, axis=1) for each in features])
+    scales = np.concatenate([sizes.ravel(), steps.gain[steps.kind == Kind.MIX]])
+    return bool(np.all((scales == 0) | ((scales > 1 / _SINGLE_RANGE) & (scales < _SINGLE_RANGE))))

@@ -1,7 +1,8 @@
 """The compiled loops, which carry one plane of pixel pairs at a time through a program.
 
 `cov` and `tan` hold the covariance and the tangent kernel (None for an NNGP). `rows` and
-`columns` are an instruction's index tables, and `images` the two images' features.
+`columns` are an instruction's index tables, and `images` the two images' features. The `stores`
+of both kernels are long sums, and so are in float64 even where the rest is not.
 """
 
 import math
@@ -15,7 +16,7 @@ from tangentkit._kernels.fused.jit import compiled, inlined, use_widest_vectors
 from tangentkit._layers.norm import VARIANCE_FLOOR
 
 # A smaller 1 − |cos θ| is rounding error, which the square root in θ would raise to 1e-8.
-ROUNDING = 2.0**-48
+ROUNDING, _SINGLE_ROUNDING = 2.0**-48, 2.0**-21
 _PACKED_AT_ONCE = 64
 _PRODUCTS, _FETCH, _MIX, _ADD, _RELU, _NORMALISE, _DUAL, _REDUCE = map(int, Kind)
 
@@ -59,17 +60,19 @@ def _products(
 
 
 @inlined
-def _gather(step: Any, rows: Array, columns: Array, pitch: int, cells: Array) -> None:
+def _gather(
+    step: Any, rows: Array, columns: Array, pitch: int, source: Array, cells: Array
+) -> None:
     cell = step.target
     for r in range(len(rows)):
         for c in range(len(columns)):
-            value = load(cells, step.source + rows[r, 0] * pitch + columns[c, 0])
+            value = load(source, step.source + rows[r, 0] * pitch + columns[c, 0])
             store(cells, cell, value + load(cells, cell) if step.kind == _ADD else value)
             cell += 1
 
 
 @inlined
-def _reduce(step: Any, rows: Array, columns: Array, cells: Array) -> None:
+def _reduce(step: Any, rows: Array, columns: Array, cells: Array, stores: Array) -> None:
     cell, gain = step.source, step.gain
     for r in range(len(rows)):
         total: Any = 0.0
@@ -78,7 +81,7 @@ def _reduce(step: Any, rows: Array, columns: Array, cells: Array) -> None:
             cell += 1
             if c + 1 == len(columns) or columns[c + 1, 0] != columns[c, 0]:
                 place = step.target + rows[r, 0] * step.pitch + columns[c, 0]
-                store(cells, place, load(cells, place) + gain * total)
+                store(stores, place, load(stores, place) + gain * total)
                 total = 0.0
 
 
@@ -146,6 +149,7 @@ def _rectify(
     (left, right), (one_minus_cos, sizes) = images, spread
     slope, kink = step.gain, (1.0 - step.gain) ** 2 / 2
     squared = (kink / math.pi) ** 2
+    rounding = ROUNDING if cov.itemsize == 8 else _SINGLE_ROUNDING
     for r in range(len(rows)):
         i, j = step.features + rows[r, 0] * step.pitch, step.features + rows[r, 1] * step.pitch
         start = step.source + r * len(columns)
@@ -154,7 +158,7 @@ def _rectify(
             norms = load(left, i + columns[c, 0]) * load(right, j + columns[c, 1])
             t = 1.0 - abs(load(cov, start + c)) / norms
             # A blank patch's 0 / 0 fails the comparison too.
-            store(one_minus_cos, c, where_above(t, ROUNDING, t, 0.0))
+            store(one_minus_cos, c, where_above(t, rounding, t, 0.0))
             store(sizes, c, norms)
         for c in range(len(columns)):
             t = load(one_minus_cos, c)
@@ -197,6 +201,7 @@ def run(
     spread: Any,
     cov: Array,
     tan: Array | None,
+    stores: Any,
     scratch: int,
     record: bool,
 ) -> None:
@@ -221,14 +226,17 @@ def run(
                 else:
                     _mix(step, rows, columns, pitch, scratch, cov, tan, step.taps)
             elif step.kind == _REDUCE:
-                _reduce(step, rows, columns, cov)
+                _reduce(step, rows, columns, cov, stores[0])
                 if tan is not None:
-                    _reduce(step, rows, columns, tan)
-            elif step.kind == _FETCH or step.kind == _ADD:
-                pitch = step.pitch if step.kind == _FETCH else column_counts[across, step.pitch]
-                _gather(step, rows, columns, pitch, cov)
+                    _reduce(step, rows, columns, tan, stores[1])
+            elif step.kind == _FETCH:
+                _gather(step, rows, columns, step.pitch, stores[0], cov)
                 if tan is not None:
-                    _gather(step, rows, columns, pitch, tan)
+                    _gather(step, rows, columns, step.pitch, stores[1], tan)
+            elif step.kind == _ADD:
+                _gather(step, rows, columns, column_counts[across, step.pitch], cov, cov)
+                if tan is not None:
+                    _gather(step, rows, columns, column_counts[across, step.pitch], tan, tan)
             else:
                 if record and down == 0 and across == 0:
                     _record(step, rows, columns, cov, images[0])

@@ -157,7 +157,18 @@ def run_backwards(
         for i in range(start, stop):
             if instructions[i].kind == _RELU:
                 part[0, 2], part[0, 3] = part[0, 3], i
-                run(part, instructions, axes, images, spread, state[0], state[1], scratch, False)
+                run(
+                    part,
+                    instructions,
+                    axes,
+                    images,
+                    spread,
+                    state[0],
+                    state[1],
+                    state,
+                    scratch,
+                    False,
+                )
                 for cell in range(row_counts[down, i] * column_counts[across, i]):
                     store(tape, top, load(state[0], instructions[i].source + cell))
                     store(tape, top + 1, load(state[1], instructions[i].source + cell))

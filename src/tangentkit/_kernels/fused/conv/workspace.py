@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.threads import stop_if_abandoned
@@ -20,13 +21,21 @@ def workspace_bytes(program: Program, tangent: bool) -> int:
 
 
 class Workspace:
-    def __init__(self, program: Program, tangent: bool) -> None:
+    def __init__(self, program: Program, tangent: bool, dtype: DTypeLike = np.float64) -> None:
+        def both(count: int) -> tuple[Array, Array]:
+            return empty_cells(count, dtype), empty_cells(count, dtype)
+
         self._program = program
-        self._covariance = empty_cells(program.state_size)
-        self._tangent = empty_cells(program.state_size) if tangent else None
-        self._kernel = self._covariance if self._tangent is None else self._tangent
-        self._images = empty_cells(program.feature_count), empty_cells(program.feature_count)
-        self._spread = empty_cells(program.plane_size), empty_cells(program.plane_size)
+        self._covariance = empty_cells(program.state_size, dtype)
+        self._tangent = empty_cells(program.state_size, dtype) if tangent else None
+        self._stores = (
+            self._covariance,
+            self._covariance if self._tangent is None else self._tangent,
+        )
+        if dtype != np.float64:
+            first = empty_cells(program.stored)
+            self._stores = first, empty_cells(program.stored) if tangent else first
+        self._images, self._spread = both(program.feature_count), both(program.plane_size)
 
     def record_variances(self, features: Array) -> None:
         """Complete `features`, which holds only pixels so far. It needs `variance_program`."""
@@ -46,12 +55,12 @@ class Workspace:
             if changed[k]:
                 pack(right, j, self._images[1])
             self._run(self._program.calls, self._images, record=False)
-            entries[k] = self._kernel[self._program.stored - 1]
+            entries[k] = self._stores[1][self._program.stored - 1]
         return entries.ravel()[: len(rows)]
 
     def _run(self, calls: list[Call], images: tuple[Array, Array], record: bool) -> None:
-        program, state = self._program, (self._covariance, self._tangent)
-        self._covariance[: program.stored] = self._kernel[: program.stored] = 0
+        program, state = self._program, (self._covariance, self._tangent, self._stores)
+        self._stores[0][: program.stored] = self._stores[1][: program.stored] = 0
         tables = program.instructions, program.rows + program.columns
         for call in calls:
             stop_if_abandoned()
