@@ -37,7 +37,12 @@ class Row:
     @property
     def met(self) -> bool:
         high_enough = self.at_least is None or self.figure >= self.at_least
-        return high_enough and (self.at_most is None or self.figure <= self.at_most)
+        return bool(high_enough and (self.at_most is None or self.figure <= self.at_most))
+
+    @property
+    def measured(self) -> str:
+        form = ",.0f" if abs(self.figure) >= 999.5 else f".{self.digits}g"
+        return f"{self.figure:{form}}{self.unit}"
 
     @property
     def target(self) -> str:

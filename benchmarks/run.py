@@ -1,7 +1,7 @@
 """Measure tangentkit against its targets, and print a table. Exits with 1 if one is missed.
 
 A benchmark is a file here with `measure(options)`, which yields `harness.Row`s, and optionally
-`add_arguments(parser)`. The first line of its docstring gives its method.
+`add_arguments(parser)`. The first line of its docstring gives its method, and page.toml its title.
 """
 
 import argparse
@@ -14,13 +14,10 @@ from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
 
+import page
 import psutil
 from harness import Row, Skipped, add_shared_arguments
 from threadpoolctl import threadpool_info
-
-from tangentkit._base.files import write_text
-
-_MANUAL_PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 
 
 def main() -> int:
@@ -36,10 +33,10 @@ def main() -> int:
             print(f"Skipped: {reason}\n")
             continue
         all_met &= all(row.met for row in rows)
-        section = _section(module, rows)
-        print(section, flush=True)
+        result = _result(module, rows)
+        _show(result)
         if options.write:
-            _replace_section(name, section)
+            page.record(name, result)
     return 0 if all_met else 1
 
 
@@ -73,40 +70,28 @@ def _measure(module: ModuleType | ModuleNotFoundError, options: argparse.Namespa
     return module.measure(options)
 
 
-def _machine() -> str:
+def _result(module: ModuleType, rows: list[Row]) -> dict:
+    pools = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+    packages = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy", "numba"))
+    fields = "what", "target", "measured", "met", "detail"
+    return {
+        "method": (module.__doc__ or "").partition("\n")[0],
+        "machine": f"{_processor()}, {psutil.virtual_memory().total / 1e9:.0f} GB",
+        "software": f"Python {platform.python_version()}, {packages}",
+        "threads": min(pools, default=psutil.cpu_count()),
+        "rows": [{field: getattr(row, field) for field in fields} for row in rows],
+    }
+
+
+def _processor() -> str:
     cpu_info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.+)", cpu_info.read_text()) if cpu_info.exists() else None
-    processor = named[1].replace("(R)", "") if named else platform.machine()
-    pools = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
-    threads = min(pools, default=psutil.cpu_count())
-    return f"{processor}, threads: {threads}, {psutil.virtual_memory().total / 1e9:.0f} GB"
+    return named[1].replace("(R)", "") if named else platform.machine()
 
 
-def _section(module: ModuleType, rows: list[Row]) -> str:
-    method = (module.__doc__ or "").partition("\n")[0]
-    packages = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy", "numba"))
-    lines = [method, "", "| What | Target | Measured | Detail |", "|---|---|---|---|"]
-    for row in rows:
-        figure = (
-            f"{row.figure:,.0f}" if abs(row.figure) >= 999.5 else f"{row.figure:.{row.digits}g}"
-        )
-        cells = (
-            row.what,
-            row.target,
-            f"{figure}{row.unit}{'' if row.met else ' (missed)'}",
-            row.detail,
-        )
-        lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
-    return "\n".join(
-        [*lines, "", f"{_machine()}; Python {platform.python_version()}, {packages}.\n"]
-    )
-
-
-def _replace_section(name: str, section: str) -> None:
-    introduction, *parts = re.split(r"^## (\w+)\n", _MANUAL_PAGE.read_text("utf-8"), flags=re.M)
-    sections = dict(zip(parts[::2], parts[1::2], strict=True)) | {name: section}
-    bodies = [f"## {name}\n\n{sections[name].strip()}" for name in sorted(sections)]
-    write_text(_MANUAL_PAGE, "\n\n".join([introduction.strip(), *bodies]) + "\n")
+def _show(result: dict) -> None:
+    where = "{machine}, threads: {threads}; {software}.\n".format(**result)
+    print(result["method"], page.table_of(result["rows"]), where, sep="\n\n", flush=True)
 
 
 if __name__ == "__main__":

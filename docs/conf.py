@@ -1,5 +1,8 @@
 """How Sphinx builds the manual: `make docs`."""
 
+import re
+from pathlib import Path
+
 from tangentkit import __version__
 from tangentkit._cli.main import main
 
@@ -8,6 +11,9 @@ release = __version__
 
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_click"]
 myst_heading_anchors = 3
+# The benchmarks' anchors are HTML, so that they work unbuilt too. MyST does not see them.
+_benchmarks = (Path(__file__).parent / "benchmarks.md").read_text("utf-8")
+nitpick_ignore = [("myst", name) for name in re.findall(r'<a id="(\w+)">', _benchmarks)]
 # Docstrings put code between single backticks, as Markdown does.
 default_role = "literal"
 # Dashes only: quoted words are Python strings, so their quotes stay straight.

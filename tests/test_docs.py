@@ -97,6 +97,16 @@ def test_the_reference_has_every_public_name_and_command():
     assert set(re.findall(r":prog: tangentkit (\w+)", page)) == set(main.commands)
 
 
+def test_the_benchmarks_page_is_as_its_sources_say():
+    page = runpy.run_path(str(ROOT / "benchmarks" / "page.py"))
+    assert page["PAGE"].read_text(encoding="utf-8") == page["render"]()
+
+    words, results = page["WORDS"], page["results"]()
+    assert set(results) <= set(words["sections"])
+    for name, part, _ in words["headlines"]:
+        assert any(part in row["what"] for row in results[name]["rows"]), (name, part)
+
+
 def test_the_picture_can_be_redrawn(tmp_path):
     draw = runpy.run_path(str(ROOT / "docs" / "picture.py"))["draw"]
     draw(Settings(max_rows=20, steps=3, width=8), tmp_path / "new.png")
