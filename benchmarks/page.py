@@ -1,6 +1,7 @@
 """Write docs/benchmarks.md, from the figures in results.json and the words in page.toml."""
 
 import json
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -44,7 +45,9 @@ def render() -> str:
         if topic != (topic := _words(name)["topic"]):
             parts.append(f"## {topic}")
         parts += _section(name, found.get(name), letters)
-    return "\n\n".join(part.strip() for part in parts if part) + "\n"
+    text = "\n\n".join(part.strip() for part in parts if part) + "\n"
+    # A narrow column would otherwise wrap between a bound's sign and its number.
+    return re.sub(r"([≥≤]|; goal) ", "\\1\N{NO-BREAK SPACE}", text)
 
 
 def table_of(rows: Sequence[dict], missed: str = "{} (missed)") -> str:
@@ -88,7 +91,9 @@ def _section(name: str, result: dict | None, letters: dict[tuple[str, str], str]
     if result is None:
         return [heading, f"**`{name}` has not been run.** {words.get('notes', '')}"]
     letter, threads = letters[result["machine"], result["software"]], result["threads"]
-    source = f"`{name}`, on machine {letter} with {threads} thread{'s' * (threads != 1)}."
+    source = (
+        f"Measured by `{name}` on machine {letter} with {threads} thread{'s' * (threads != 1)}."
+    )
     table = table_of(result["rows"], missed="**{}, [missed](#missed-targets)**")
     return [heading, f"{result['method']}\n{source}", table, words.get("notes", "")]
 
