@@ -22,9 +22,7 @@ from tangentkit._base.errors import (
     listing,
     warn,
 )
-from tangentkit._base.namespace import (
-    namespace,
-)
+from tangentkit._base.namespace import namespace
 from tangentkit._base.samples import AnySamples, Samples, require_alike
 from tangentkit._base.validation import (
     as_choice,

@@ -15,9 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tangentkit._base.arrays import Array
-from tangentkit._base.namespace import (
-    AnyArray,
-)
+from tangentkit._base.namespace import AnyArray
 from tangentkit._base.samples import AnySamples
 from tangentkit._device.host import HOST, Device
 from tangentkit._kernels import blocks

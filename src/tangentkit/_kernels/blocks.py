@@ -7,9 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tangentkit._base.arrays import Array
-from tangentkit._base.namespace import (
-    AnyArray,
-)
+from tangentkit._base.namespace import AnyArray
 from tangentkit._base.samples import AnySamples, read_samples
 from tangentkit._device.host import HOST, Device
 

@@ -8,9 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tangentkit._base.arrays import Array
-from tangentkit._base.namespace import (
-    AnyArray,
-)
+from tangentkit._base.namespace import AnyArray
 from tangentkit._base.pickling import Picklable
 from tangentkit._base.samples import AnySamples, require_alike
 from tangentkit._base.validation import (

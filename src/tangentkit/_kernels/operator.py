@@ -12,13 +12,7 @@ from scipy.sparse.linalg import LinearOperator
 from tangentkit._base.arrays import Array, longest_span
 from tangentkit._base.errors import MaxBytesError
 from tangentkit._base.memory import format_bytes
-from tangentkit._base.namespace import (
-    AnyArray,
-    like,
-    namespace,
-    to_numpy,
-    units_of,
-)
+from tangentkit._base.namespace import AnyArray, like, namespace, to_numpy, units_of
 from tangentkit._base.pickling import Picklable, State
 from tangentkit._base.progress import estimated_task
 from tangentkit._base.samples import AnySamples

@@ -10,11 +10,7 @@ import numpy as np
 from tangentkit._base.arrays import spans
 from tangentkit._base.blas import allowed_threads
 from tangentkit._base.errors import InputError
-from tangentkit._base.namespace import (
-    AnyArray,
-    namespace,
-    to_numpy,
-)
+from tangentkit._base.namespace import AnyArray, namespace, to_numpy
 from tangentkit._base.progress import estimated_task
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.threads import thread_pool

@@ -12,11 +12,7 @@ import numpy as np
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.blas import serial_blas
-from tangentkit._base.namespace import (
-    AnyArray,
-    namespace,
-    to_numpy,
-)
+from tangentkit._base.namespace import AnyArray, namespace, to_numpy
 from tangentkit._device.choice import device_of
 
 Map: TypeAlias = Callable[[AnyArray], AnyArray]

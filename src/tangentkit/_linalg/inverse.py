@@ -3,13 +3,7 @@
 import numpy as np
 
 from tangentkit._base.arrays import Array, spans
-from tangentkit._base.namespace import (
-    AnyArray,
-    like,
-    namespace,
-    times,
-    to_numpy,
-)
+from tangentkit._base.namespace import AnyArray, like, namespace, times, to_numpy
 from tangentkit._device.choice import device_of
 from tangentkit._linalg.factorisations import (
     cholesky,

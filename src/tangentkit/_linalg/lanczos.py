@@ -13,12 +13,7 @@ from scipy.linalg.blas import dgemm, dgemv, dsymv
 
 from tangentkit._base.arrays import Array, column_norms
 from tangentkit._base.errors import ConvergenceWarning, warn
-from tangentkit._base.namespace import (
-    AnyArray,
-    like,
-    namespace,
-    to_numpy,
-)
+from tangentkit._base.namespace import AnyArray, like, namespace, to_numpy
 from tangentkit._linalg.rounding import DOUBLE
 
 # Multiplies each row of a (k, n) array by a symmetric positive semi-definite matrix.

@@ -6,12 +6,7 @@ import numpy as np
 
 from tangentkit._base.arrays import Array, read_only, spans
 from tangentkit._base.memory import fits_in_memory
-from tangentkit._base.namespace import (
-    AnyArray,
-    namespace,
-    times,
-    to_numpy,
-)
+from tangentkit._base.namespace import AnyArray, namespace, times, to_numpy
 from tangentkit._base.progress import task
 from tangentkit._device.choice import device_of
 from tangentkit._linalg import factorisations

@@ -16,10 +16,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from tangentkit._base.arrays import Array, column_norms, spans
-from tangentkit._base.namespace import (
-    AnyArray,
-    times,
-)
+from tangentkit._base.namespace import AnyArray, times
 from tangentkit._linalg.lanczos import Lanczos, Multiply, multiplier
 from tangentkit._linalg.rounding import DOUBLE
 

@@ -11,13 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tangentkit._base.arrays import Array, column_units, spans
-from tangentkit._base.namespace import (
-    AnyArray,
-    in_float64,
-    like,
-    times,
-    to_numpy,
-)
+from tangentkit._base.namespace import AnyArray, in_float64, like, times, to_numpy
 from tangentkit._base.weights import weighted_mean
 from tangentkit._device.choice import device_of
 from tangentkit._linalg import factorisations

@@ -7,10 +7,7 @@ from scipy.linalg import LinAlgError, lapack
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.blas import safe_threads
-from tangentkit._base.namespace import (
-    AnyArray,
-    like,
-)
+from tangentkit._base.namespace import AnyArray, like
 from tangentkit._device.choice import device_of
 from tangentkit._linalg import factorisations
 

@@ -7,9 +7,7 @@ from numpy.typing import ArrayLike
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
-from tangentkit._base.namespace import (
-    to_numpy,
-)
+from tangentkit._base.namespace import to_numpy
 from tangentkit._base.pickling import Picklable
 from tangentkit._base.samples import read_samples
 from tangentkit._base.validation import (

@@ -15,11 +15,7 @@ import numpy as np
 from tangentkit._base.arrays import Array, all_finite, spans
 from tangentkit._base.duplicates import row_hashes
 from tangentkit._base.errors import InputError
-from tangentkit._base.namespace import (
-    namespace,
-    norm,
-    to_numpy,
-)
+from tangentkit._base.namespace import namespace, norm, to_numpy
 from tangentkit._base.pickling import State
 from tangentkit._base.samples import AnySamples, arrays_of, values_of, with_values
 from tangentkit._device.choice import restored

@@ -14,9 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.memory import require_memory
-from tangentkit._base.namespace import (
-    AnyArray,
-)
+from tangentkit._base.namespace import AnyArray
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.validation import as_choice, as_count, as_float_dtype, as_positive, shown
 from tangentkit._device.host import HOST, Device

@@ -17,10 +17,7 @@ from distributed import get_worker
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.errors import collected_warnings
 from tangentkit._base.memory import free_bytes
-from tangentkit._base.namespace import (
-    AnyArray,
-    to_numpy,
-)
+from tangentkit._base.namespace import AnyArray, to_numpy
 from tangentkit._base.pickling import without
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.threads import thread_pool

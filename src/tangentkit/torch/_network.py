@@ -16,9 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.errors import InputError, listing
-from tangentkit._base.namespace import (
-    to_numpy,
-)
+from tangentkit._base.namespace import to_numpy
 from tangentkit._base.pickling import State, without
 from tangentkit._base.samples import AnySamples, Samples, arrays_of, concatenate, map_arrays
 from tangentkit._base.validation import as_choice, as_count, as_positive, shown

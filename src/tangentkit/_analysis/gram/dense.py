@@ -8,11 +8,7 @@ import numpy as np
 
 from tangentkit._analysis.gram.interface import Conflicts, Gram, Inverse, MatrixFunction
 from tangentkit._base.arrays import Array
-from tangentkit._base.namespace import (
-    AnyArray,
-    times,
-    to_numpy,
-)
+from tangentkit._base.namespace import AnyArray, times, to_numpy
 from tangentkit._base.progress import task
 from tangentkit._base.samples import AnySamples
 from tangentkit._kernels.kernel import Kernel

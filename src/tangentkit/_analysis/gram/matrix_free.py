@@ -15,9 +15,7 @@ from tangentkit._analysis.gram.workspace import Workspace
 from tangentkit._base.arrays import Array, column_norms, column_units, spans
 from tangentkit._base.duplicates import average_copies, row_hashes
 from tangentkit._base.errors import ConvergenceWarning, warn
-from tangentkit._base.namespace import (
-    to_numpy,
-)
+from tangentkit._base.namespace import to_numpy
 from tangentkit._base.progress import task
 from tangentkit._base.samples import AnySamples, row_size
 from tangentkit._kernels.kernel import Kernel

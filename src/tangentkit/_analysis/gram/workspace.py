@@ -15,9 +15,7 @@ from tangentkit._analysis.ranges import require_kernel_range
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import format_bytes, free_bytes
-from tangentkit._base.namespace import (
-    AnyArray,
-)
+from tangentkit._base.namespace import AnyArray
 from tangentkit._base.progress import task
 from tangentkit._base.samples import AnySamples, arrays_of
 from tangentkit._device.host import Device

@@ -12,12 +12,7 @@ import numpy as np
 
 from tangentkit._analysis.recipes.response import Response, network_response, weight_response
 from tangentkit._base.arrays import Array
-from tangentkit._base.namespace import (
-    AnyArray,
-    like,
-    namespace,
-    to_numpy,
-)
+from tangentkit._base.namespace import AnyArray, like, namespace, to_numpy
 from tangentkit._base.progress import estimated_task
 from tangentkit._kernels.empirical.adapters import Preconditioned
 from tangentkit._models.network import Network

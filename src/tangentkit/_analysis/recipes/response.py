@@ -9,11 +9,7 @@ from scipy.linalg import helmert
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import fits_in_memory
-from tangentkit._base.namespace import (
-    AnyArray,
-    like,
-    namespace,
-)
+from tangentkit._base.namespace import AnyArray, like, namespace
 from tangentkit._kernels.empirical.adapters import Adapter
 from tangentkit._kernels.empirical.gradients import Gradients
 from tangentkit._models.network import Network

@@ -11,12 +11,7 @@ from tangentkit._analysis.recipes.linearized import LinearizedAdam, LinearizedSG
 from tangentkit._analysis.recipes.response import Response, network_response, weight_response
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
-from tangentkit._base.namespace import (
-    AnyArray,
-    like,
-    namespace,
-    times,
-)
+from tangentkit._base.namespace import AnyArray, like, namespace, times
 from tangentkit._base.samples import concatenate
 from tangentkit._base.validation import as_choice, as_columns, as_targets, shown
 from tangentkit._kernels.fingerprint import fingerprint

@@ -9,11 +9,7 @@ from itertools import product
 import numpy as np
 
 from tangentkit._base.arrays import Array, spans
-from tangentkit._base.namespace import (
-    AnyArray,
-    namespace,
-    to_numpy,
-)
+from tangentkit._base.namespace import AnyArray, namespace, to_numpy
 from tangentkit._base.progress import estimated_task
 from tangentkit._device.choice import device_of
 from tangentkit._kernels.empirical.budget import allot

@@ -11,10 +11,7 @@ from numpy.typing import DTypeLike
 from scipy.sparse.linalg import LinearOperator
 
 from tangentkit._base.arrays import Array
-from tangentkit._base.namespace import (
-    AnyArray,
-    to_numpy,
-)
+from tangentkit._base.namespace import AnyArray, to_numpy
 from tangentkit._base.validation import as_float_dtype, as_positive
 from tangentkit._device.choice import device_of
 from tangentkit._device.host import HOST, Device
