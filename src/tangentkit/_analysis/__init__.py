@@ -1,1 +1,1 @@
-"""Forecast, complexity, prediction and regime."""
+"""What a kernel says about training, about its predictions and about the data."""

@@ -348,10 +348,8 @@ class Analysis(Picklable):
             Also return the covariance between the test rows.
         """
         problem = self._problem
-        start, tests = (
-            replace(problem.start(y, "zero"), posterior=True),
-            problem.test_samples(X_test),
-        )
+        start = replace(problem.start(y, "zero"), posterior=True)
+        tests = problem.test_samples(X_test)
         zeros = prediction.untrained_outputs(start, tests, None)
         ridge = choose_ridge(problem, start, alpha)
         return prediction.predict(problem, start, None, tests, zeros, ridge, covariance)

@@ -47,6 +47,10 @@ Initial: TypeAlias = str | Network | ArrayLike
 MAX_STACKED_ROWS = 12_000
 # The matrix, its factors and their workspace.
 _STACKED_ENTRY_BYTES = 40
+NO_INITIAL_OUTPUT = (
+    'A bare Kernel has no initial output, so initial="model" has no meaning. Pass '
+    'initial="zero", a Network or an array, or analyse the architecture itself.'
+)
 
 
 @dataclass(frozen=True)
@@ -196,13 +200,12 @@ class Problem:
         if self.n_outputs == 1:
             return self.H.largest_eigenvalue().upper
         assert self.network
-        if vars(self).get("stacked_gram") or (
-            not self.workspace and self.network._forming_is_quicker(self.X) and self.stacked_gram
-        ):
-            assert self.stacked_gram
-            return float(self.stacked_gram.lambda_max)
         if self.workspace:
             self.workspace.require_same_rows()
+        elif (
+            "stacked_gram" in vars(self) or self.network._forming_is_quicker(self.X)
+        ) and self.stacked_gram:
+            return float(self.stacked_gram.lambda_max)
         network = (self.workspace or self).network
         assert network
         return network._largest_eigenvalue(self.X)
@@ -279,10 +282,7 @@ class Problem:
             if isinstance(self.model, Architecture):
                 return Start(targets, targets, flat, random=not self.model.zero_output)
             if isinstance(self.model, Kernel):
-                raise InputError(
-                    'A bare Kernel has no initial output, so initial="model" has no meaning. Pass '
-                    'initial="zero", a Network or an array, or analyse the architecture itself.'
-                )
+                raise InputError(NO_INITIAL_OUTPUT)
             initial = self.model
         if isinstance(initial, Network):
             outputs = as_columns(initial.predict(self.X))

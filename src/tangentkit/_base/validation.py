@@ -131,6 +131,15 @@ def as_steps(value: Any, name: str = "steps") -> Array:
     return steps.astype(np.int64)
 
 
+def as_row_counts(value: Any) -> Array:
+    """Read a `sizes` argument."""
+    if np.isscalar(value):
+        raise TypeError(f"sizes must list numbers of rows, in a sequence such as [{value!r}].")
+    if (sizes := as_steps(value, "sizes")).min() < 1:
+        raise InputError(f"sizes must be at least 1, but sizes[{sizes.argmin()}] is 0.")
+    return sizes
+
+
 def as_count(value: Any, name: str, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be a whole number, but is {shown(value)}.")

@@ -29,6 +29,10 @@ class Device:
     def has_float64(self) -> bool:
         return True
 
+    @property
+    def widest_dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float64 if self.has_float64 else np.float32)
+
     def require_float64(self, instead: str = "") -> None:
         """Refuse a device that lacks it. `instead` is another way out, for the message."""
 

@@ -1,1 +1,1 @@
-"""Tiling and the fused loops."""
+"""Analytic and empirical kernels, with their tiles, operators and stores."""

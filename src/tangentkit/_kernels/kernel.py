@@ -87,8 +87,7 @@ class Kernel(Picklable, BlockSource):
         samples = self._samples(X, "X")
         # A block of the diagonal holds no more entries than a tile.
         size = min(self._tiling(samples).max_rows ** 2, blocks.TILE_SIZE)
-        dtype = np.dtype(np.float64 if self._device.has_float64 else np.float32)
-        rows = RowBlocks(self, samples, "X", dtype, size, keep=False)
+        rows = RowBlocks(self, samples, "X", self._device.widest_dtype, size, keep=False)
         diagonal = np.empty(len(samples))
 
         def write(block: int) -> None:
@@ -114,11 +113,10 @@ class Kernel(Picklable, BlockSource):
         """
         from tangentkit._kernels.operator import KernelOperator
 
-        budget = (
-            self._device.free_bytes() / 2
-            if max_bytes is None
-            else as_positive(max_bytes, "max_bytes")
-        )
+        if max_bytes is None:
+            budget = self._device.free_bytes() / 2
+        else:
+            budget = as_positive(max_bytes, "max_bytes")
         return KernelOperator(self, *self._pair(X, Z), budget, as_float_dtype(dtype), store=store)
 
     def _pair(self, X: ArrayLike, Z: ArrayLike | None) -> tuple[AnySamples, AnySamples | None]:

@@ -46,7 +46,7 @@ class DeviceKernel(AnalyticKernel):
         """Tiles shrink until they fit."""
 
     def _tiling(self, X: Array) -> Tiling:
-        sample, plain = self._prepare(X[:0], self._widest)[0], super()._tiling(X)
+        sample, plain = self._prepare(X[:0], self.device.widest_dtype)[0], super()._tiling(X)
         each = None
         if not isinstance(sample, Samples):
             shape = tuple(sample.shape[1:])
@@ -113,7 +113,3 @@ class DeviceKernel(AnalyticKernel):
             f"time. That needs about {format_bytes(needed)}, and {format_bytes(free)} is free.",
             'Free that much, or use smaller samples, dtype="float32" (half the size) or the CPU.',
         )
-
-    @property
-    def _widest(self) -> np.dtype[Any]:
-        return np.dtype(np.float64 if self.device.has_float64 else np.float32)

@@ -92,7 +92,7 @@ class TileStore:
         return tile
 
     def save(self, rows: slice, columns: slice, tile: Array) -> None:
-        self.require_room()
+        self._require_room()
         box = rows.start, rows.stop, columns.start, columns.stop
         entries = np.ascontiguousarray(tile, self._dtype)
         with self._writer(self._path(box)) as file:
@@ -101,12 +101,12 @@ class TileStore:
                 file.write(strip.data)
                 file.write(self._checksum(box, top, strip))
 
-    def require_room(self, fraction: float = 1.0) -> None:
-        """Refuse, once and before the work is done, a disk too small for this fraction of tiles."""
+    def _require_room(self) -> None:
+        """Refuse, at the first tile, a disk too small for them all."""
         if self._has_room:
             return
         stored = int(np.prod(self._boxes[:, 1::2] - self._boxes[:, ::2], axis=1).sum())
-        needed = (fraction * self._entries - stored) * self._dtype.itemsize
+        needed = (self._entries - stored) * self._dtype.itemsize
         nearest = next(path for path in (self._folder, *self._folder.parents) if path.exists())
         if needed > (free := shutil.disk_usage(nearest).free):
             raise StoreError(

@@ -31,9 +31,8 @@ class Affine(Layer):
     def _check_scales(self) -> None:
         kind = type(self).__name__
         for name in ("weight_std", "bias_std"):
-            self._store(
-                **{name: as_positive(getattr(self, name), f"{kind}'s {name}", or_zero=True)}
-            )
+            scale = as_positive(getattr(self, name), f"{kind}'s {name}", or_zero=True)
+            self._store(**{name: scale})
         if self.width is not None:
             self._store(width=as_count(self.width, f"{kind}'s width"))
         as_choice(self.parameterization, f"{kind}'s parameterization", ("ntk", "standard"))

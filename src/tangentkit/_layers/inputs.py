@@ -82,13 +82,13 @@ def any_specs(layers: Stack, rank: int) -> list[Spec]:
     return stack.specs(layers, Spec((_ANY_LENGTH + 1,) * rank, channels=1, width=1))
 
 
-def read_inputs(layers: Stack, X: Any, name: str, allow_empty: bool = True) -> AnySamples:
+def read_inputs(layers: Stack, X: Any, name: str) -> AnySamples:
     """Return checked samples in the shape that was given, with any mask and adjacency."""
     if not is_spatial(layers):
-        return read_samples(X, name, allow_empty=allow_empty)
+        return read_samples(X, name, allow_empty=True)
     graph = any(isinstance(layer, Aggregate) for layer in stack.walk(layers))
     accepted = ["mask", "adjacency"] if graph else ["mask"]
-    samples = read_samples(X, name, accepted=accepted, allow_empty=allow_empty)
+    samples = read_samples(X, name, accepted=accepted, allow_empty=True)
     spec, arrays = input_spec(layers, samples.shape[1:], 1, name), arrays_of(samples)
     if graph and "adjacency" not in arrays:
         raise InputError(
@@ -97,11 +97,11 @@ def read_inputs(layers: Stack, X: Any, name: str, allow_empty: bool = True) -> A
         )
     if "mask" in arrays:
         check_mask(layers, spec, arrays["mask"], name)
-    warn_of_large_windows(layers, spec)
+    _warn_of_large_windows(layers, spec)
     return samples
 
 
-def warn_of_large_windows(layers: Stack, inputs: Spec) -> None:
+def _warn_of_large_windows(layers: Stack, inputs: Spec) -> None:
     for layer, spec in stack.walk_specs(layers, stack.specs(layers, inputs)):
         if isinstance(layer, Sliding):
             lengths = [max(length, _USUAL_WINDOW) for length in spec.positions]

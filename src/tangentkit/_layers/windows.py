@@ -81,10 +81,8 @@ class TransposedWindow(Window):
         return self.size - 1 - dropped, self.output_length(0) + dropped
 
     def pad(self, x: AnyArray, axis: int) -> AnyArray:
-        xp, shape = (
-            namespace(x),
-            (*x.shape[:axis], x.shape[axis] * self.stride, *x.shape[axis + 1 :]),
-        )
+        xp = namespace(x)
+        shape = *x.shape[:axis], x.shape[axis] * self.stride, *x.shape[axis + 1 :]
         spread = xp.stack([x, *[xp.zeros_like(x)] * (self.stride - 1)], axis=axis + 1)
         return super().pad(xp.reshape(spread, shape), axis)
 

@@ -67,10 +67,8 @@ class Architecture(Frozen, ABC):
             )
         shape = tuple(as_count(size, "Each size in input_shape") for size in sizes)
         width, n_outputs = as_count(width, "width"), as_count(n_outputs, "n_outputs")
-        rng, specs = (
-            _weight_stream(random_state),
-            weight_specs(self._layers(), shape, width, n_outputs),
-        )
+        rng = _weight_stream(random_state)
+        specs = weight_specs(self._layers(), shape, width, n_outputs)
         n_weights = sum(spec.fan_in * spec.fan_out for spec in specs)
         require_memory(8 * n_weights, f"A network of width {width:,}", "Use a smaller width.")
         copies = draw_copies(specs, self.zero_output, rng)

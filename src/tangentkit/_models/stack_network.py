@@ -152,9 +152,8 @@ class StackNetwork(Network):
             matrix = next(parts)
             bias = next(parts) if call.weights.bias_scale else call.weights.bias
             call.tangent = replace(call.weights, matrix=matrix, bias=bias)
-        unmoved = namespace(zero := self._device.zeros(())).broadcast_to(
-            zero, (len(X), *self._read_as)
-        )
+        zero = self._device.zeros(())
+        unmoved = namespace(zero).broadcast_to(zero, (len(X), *self._read_as))
         return to_numpy(sum(each.jvp(unmoved) for each in passes))
 
     def _with_gradients(

@@ -126,10 +126,8 @@ class VjpTrainer(Trainer[Net]):
 
     def step(self, cotangent: Array) -> None:
         with self._live._running():
-            changes = self._pullback(cotangent)
-            for index, (parameter, change) in enumerate(
-                zip(self._parameters, changes, strict=True)
-            ):
+            changes = zip(self._parameters, self._pullback(cotangent), strict=True)
+            for index, (parameter, change) in enumerate(changes):
                 if not self._remainders:
                     parameter += change
                     continue

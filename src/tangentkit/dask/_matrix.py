@@ -187,11 +187,8 @@ class SpreadMatrix(TiledOperator):
                 _require_same_version(worker, each)
                 # Half, because Dask spills and then pauses a worker well short of its limit.
                 free = each.host_free_bytes / neighbours[each.host]
-                budget = (
-                    self._max_bytes
-                    or min(free, free if each.free_bytes is None else each.free_bytes) / 2
-                )
-                self._holders.setdefault(worker, _Holder(each.threads, budget))
+                free = free if each.free_bytes is None else min(free, each.free_bytes)
+                self._holders.setdefault(worker, _Holder(each.threads, self._max_bytes or free / 2))
             if found:
                 return
             self._lose(workers)

@@ -65,9 +65,8 @@ class Distributed(Solver):
     device: str | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.client, Client | str) or getattr(
-            self.client, "_asynchronous", False
-        ):
+        asynchronous = getattr(self.client, "_asynchronous", False)
+        if asynchronous or not isinstance(self.client, Client | str):
             raise TypeError(
                 "client must be a blocking distributed.Client or a scheduler's address, but is "
                 f"{shown(self.client)}. For a cluster object, pass cluster.get_client()."

@@ -13,6 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, listing
+from tangentkit._base.namespace import to_numpy
 from tangentkit._base.samples import AnySamples, Samples
 from tangentkit.torch._calling import (
     Batch,
@@ -25,7 +26,6 @@ from tangentkit.torch._calling import (
     rows_of,
 )
 from tangentkit.torch._graph import used_parameters
-from tangentkit.torch._samples import as_numpy
 from tangentkit.torch._state import plain_attention, random_state, tensors_in
 
 _PROBE_ROWS = 3
@@ -54,7 +54,7 @@ def examine(
             "uses, and remove any detach() or no_grad() from its forward."
         )
     x = calling.tensors(samples[rows])
-    require_finite(as_numpy(outputs), "output", name, rows)
+    require_finite(to_numpy(outputs), "output", name, rows)
     epsilon = max(torch.finfo(outputs.dtype).eps, *map(_epsilon, module.parameters()))
     calling = replace(calling, n_outputs=outputs.shape[1], needs_pairs=by_batch)
     with _zeros_filled(module) as any_filled:

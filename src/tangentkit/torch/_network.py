@@ -12,7 +12,6 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.errors import InputError, listing
@@ -38,15 +37,14 @@ from tangentkit.torch._gradients import find_taps, with_gradients
 from tangentkit.torch._guards import examine, same_outputs
 from tangentkit.torch._kernel import TorchKernel
 from tangentkit.torch._padding import padded_alike
-from tangentkit.torch._samples import (
-    LABELS,
-    as_numpy,
-    as_tensor,
-    batching_hint,
-    read_samples,
-    read_targets,
+from tangentkit.torch._samples import LABELS, as_tensor, batching_hint, read_samples, read_targets
+from tangentkit.torch._state import (
+    copy_of,
+    differentiating,
+    kept_attributes,
+    plain_attention,
+    trainable,
 )
-from tangentkit.torch._state import copy_of, differentiating, kept_attributes, trainable
 from tangentkit.torch._taps import Tap
 
 # PyTorch's random streams and settings are global.
@@ -298,10 +296,6 @@ class TorchNetwork(Network):
             )
         return targets.reshape(len(targets), self.n_outputs)
 
-    def _training_data(self, X: Any, y: Any) -> tuple[Array, Array]:
-        samples = self._samples(X, "X")  # The targets are checked against their outputs' shape.
-        return super()._training_data(samples, self._targets(y))
-
     def _calling(self, samples: AnySamples, name: str = "X") -> Calling:
         """Check the module on the first samples of each shape and kind."""
         key = _layout(samples)
@@ -339,19 +333,19 @@ class TorchNetwork(Network):
             found = torch.autograd.grad(outputs, parameters, seed, materialize_grads=True)
             return [gradient.to_dense() for gradient in found]
 
-        return as_numpy(outputs).astype(np.float64), pullback
+        return to_numpy(outputs).astype(np.float64), pullback
 
     def _jvp(self, X: AnySamples, tangents: Sequence[Tensor]) -> Array:
         """Jᵀv is linear in v, so differentiating it multiplies by J."""
-        # The fused attention and cuDNN's recurrent layers have no second derivative.
-        with sdpa_kernel(SDPBackend.MATH), without_cudnn():
+        # cuDNN's recurrent layers have no second derivative.
+        with plain_attention(), without_cudnn():
             outputs, parameters = self._forward(X), list(self._trainable().values())
             v = torch.zeros_like(outputs, requires_grad=True)
             found = torch.autograd.grad(
                 outputs, parameters, v, create_graph=True, materialize_grads=True
             )
             overlaps = [(a.to_dense() * b).sum() for a, b in zip(found, tangents, strict=True)]
-            return as_numpy(torch.autograd.grad(overlaps, v)[0]).astype(np.float64)
+            return to_numpy(torch.autograd.grad(overlaps, v)[0]).astype(np.float64)
 
     def _with_gradients(
         self, X: AnySamples, job: Callable[[Gradients], Result], every_pair: bool = False

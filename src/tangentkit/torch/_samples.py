@@ -80,7 +80,7 @@ def _array(value: Any, name: str) -> Array:
 
 def _plain(value: Any, name: str) -> Any:
     if isinstance(value, Tensor):
-        return as_numpy(value)
+        return without_tensor(value)
     if isinstance(value, list | tuple) and any(isinstance(row, Tensor) for row in value):
         return [_plain(row, name) for row in value]
     if isinstance(value, list | tuple) and value and _is_labelled(value[0]):
@@ -111,11 +111,6 @@ def _is_labelled(item: Any) -> bool:
 
 def _has_mapping(item: Any) -> bool:
     return isinstance(item[0] if isinstance(item, list | tuple) and item else item, Mapping)
-
-
-def as_numpy(tensor: Tensor) -> Array:
-    array: Array = without_tensor(tensor)
-    return array
 
 
 def _streamed(source: Any, name: str, targets: bool) -> list[Any]:

@@ -86,7 +86,7 @@ def kept_attributes(module: nn.Module) -> Iterator[None]:
 
 
 def plain_attention() -> AbstractContextManager[Any]:
-    """The fused attention kernels cannot be vectorised over rows."""
+    """The fused attention kernels cannot be vectorised over rows, or differentiated twice."""
     return sdpa_kernel(SDPBackend.MATH)
 
 

@@ -90,8 +90,9 @@ class Tap:
         """Return shape (images, positions, fan-in), with the positions adjacent in memory."""
         sizes = self.weight_shape[2:]
         axes = len(sizes)
-        strides, gaps = (_each(self.settings.get(key, 1), axes) for key in ("stride", "dilation"))
-        reaches = [gap * (size - 1) for size, gap in zip(sizes, gaps, strict=True)]
+        strides = _each(self.settings.get("stride", 1), axes)
+        dilations = _each(self.settings.get("dilation", 1), axes)
+        reaches = [dilation * (size - 1) for size, dilation in zip(sizes, dilations, strict=True)]
         padding = self.settings.get("padding", 0)
         if padding == "same":
             margins = [(reach // 2, reach - reach // 2) for reach in reaches]
@@ -99,8 +100,8 @@ class Tap:
             margins = [(side, side) for side in _each(0 if padding == "valid" else padding, axes)]
         images = images.reshape(-1, *images.shape[-axes - 1 :])
         images = functional.pad(images, [side for pair in reversed(margins) for side in pair])
-        for axis, (reach, stride, gap) in enumerate(zip(reaches, strides, gaps, strict=True)):
-            images = images.unfold(2 + axis, reach + 1, stride)[..., ::gap]
+        for axis, reach in enumerate(reaches):
+            images = images.unfold(2 + axis, reach + 1, strides[axis])[..., :: dilations[axis]]
         order = (0, 1, *range(2 + axes, 2 + 2 * axes), *range(2, 2 + axes))
         return images.permute(order).reshape(len(images), self.fan_in, -1).mT
 

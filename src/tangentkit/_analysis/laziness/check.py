@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from tangentkit._analysis.dynamics import Dynamics
 from tangentkit._analysis.forecast import training_curve
 from tangentkit._analysis.laziness.result import Laziness
+from tangentkit._analysis.laziness.rows import chosen_rows
 from tangentkit._analysis.problem import Problem, Start
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import DivergenceWarning, InputError, warn, warn_if_unstable
@@ -114,7 +115,7 @@ def train_and_measure(
     last = None if steps is None else as_count(steps, "steps")
     given = None if learning_rate is None else as_positive(learning_rate, "learning_rate")
     start = problem.start(y, "zero" if zero_output else "model")
-    rows = np.sort(np.random.default_rng(0).permutation(problem.n)[:MAX_MEASURED_ROWS])
+    rows = chosen_rows(problem.n, MAX_MEASURED_ROWS, seed=0)
     meter = DriftMeter(network, problem.X[rows], start.targets[rows])
     approximate, lambda_max = problem.system(start).approximate, problem.coupled_lambda_max
     if given:

@@ -15,7 +15,7 @@ from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, warn
 from tangentkit._base.progress import task
 from tangentkit._base.results import Result, axes_or_new
-from tangentkit._base.validation import as_steps
+from tangentkit._base.validation import as_row_counts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -98,15 +98,11 @@ class LearningCurve(Result):
 
 
 def as_sizes(sizes: Iterable[int] | None, n: int) -> Array:
-    if np.isscalar(sizes):
-        raise TypeError(f"sizes must list numbers of rows, such as [100, 1000], but is {sizes!r}.")
-    wanted = _multiples(n, _DEFAULT) if sizes is None else as_steps(sizes, "sizes")
+    wanted = _multiples(n, _DEFAULT) if sizes is None else as_row_counts(sizes)
     if n < MIN_ROWS and wanted.max() > n:
         raise InputError(
             f"X has {n} row(s), and extrapolating needs at least {MIN_ROWS}. Give sizes up to {n}."
         )
-    if wanted.min() < 1:
-        raise InputError(f"sizes must be at least 1, but sizes[{wanted.argmin()}] is 0.")
     return wanted
 
 

@@ -42,9 +42,8 @@ class LinearizedSGD(Learner):
 
     def update(self, rows: Array, loss: Loss, learning_rate: float) -> Array:
         before = to_numpy(self._outputs[rows])
-        self._outputs -= float(learning_rate) * self._direction(
-            rows, loss.gradient(before, rows, len(rows))
-        )
+        gradient = loss.gradient(before, rows, len(rows))
+        self._outputs -= float(learning_rate) * self._direction(rows, gradient)
         return before
 
     def _direction(self, rows: Array, gradient: Array) -> AnyArray:
@@ -53,9 +52,8 @@ class LinearizedSGD(Learner):
         return self._moment
 
     def _decay(self) -> Array | float:
-        return self._recipe.weight_decay and self._recipe.weight_decay * (
-            self._offset + self._outputs
-        )
+        decay = self._recipe.weight_decay
+        return decay and decay * (self._offset + self._outputs)
 
 
 @dataclass(frozen=True, eq=False)

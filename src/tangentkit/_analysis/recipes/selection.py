@@ -177,8 +177,6 @@ def _advice(recipes: Sequence[Recipe], best: Recipe | None, is_checked: bool) ->
         )
     rates = [recipe.learning_rate for recipe in recipes if _alike(recipe, best)]
     if len(rates) > 1 and best.learning_rate in (min(rates), max(rates)):
-        edge, beyond = (
-            ("highest", "higher") if best.learning_rate == max(rates) else ("lowest", "lower")
-        )
-        return f"The best rate is the {edge} that was tried, so try {beyond} ones too."
+        edge = "high" if best.learning_rate == max(rates) else "low"
+        return f"The best rate is the {edge}est that was tried, so try {edge}er ones too."
     return ""

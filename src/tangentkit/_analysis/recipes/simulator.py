@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tangentkit._analysis.problem import Problem
+from tangentkit._analysis.problem import NO_INITIAL_OUTPUT, Problem
 from tangentkit._analysis.recipes.linearized import LinearizedAdam, LinearizedSGD, adam_kernel
 from tangentkit._analysis.recipes.response import Response, network_response, weight_response
 from tangentkit._base.arrays import Array
@@ -172,10 +172,7 @@ class Simulator:
             half = times(self._covariance_root, draws).reshape(n_rows, -1, k)
             return np.concatenate([half, -half], axis=1)
         if initial is self._problem.model:
-            raise InputError(
-                'A bare Kernel has no initial output, so initial="model" has no meaning. Pass '
-                'initial="zero", a Network or an array, or analyse the architecture itself.'
-            )
+            raise InputError(NO_INITIAL_OUTPUT)
         rows_of = "X" if len(self._samples) == 1 else "X with the validation rows after it"
         outputs = as_columns(as_targets(initial, "initial", n_rows, rows_of))
         if outputs.shape[1] != k:

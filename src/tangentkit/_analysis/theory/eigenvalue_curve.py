@@ -17,7 +17,7 @@ from tangentkit._base.memory import fits_in_memory
 from tangentkit._base.progress import task
 from tangentkit._base.results import Result, axes_or_new
 from tangentkit._base.samples import AnySamples
-from tangentkit._base.validation import as_count, as_flag, as_generator, as_steps
+from tangentkit._base.validation import as_count, as_flag, as_generator, as_row_counts
 from tangentkit._kernels.kernel import Kernel
 from tangentkit._linalg.psd_matrix import PSDMatrix
 from tangentkit._models.presets import TwoLayer
@@ -153,11 +153,7 @@ def _sample_sizes(sizes: Iterable[int] | None, classes: list[Array]) -> Array:
     most = smallest * len(classes)
     if sizes is None:
         return np.unique(np.minimum(_SIZES, most))
-    if np.isscalar(sizes):
-        raise TypeError(f"sizes must be a sequence of sample sizes, such as [{sizes!r}].")
-    counts = as_steps(sizes, "sizes")
-    if counts.min() < 1:
-        raise InputError(f"sizes must be at least 1, but sizes[{counts.argmin()}] is 0.")
+    counts = as_row_counts(sizes)
     if counts.max() > most:
         reason = f"X has only {most:,} rows. Use smaller sizes"
         if len(classes) > 1:

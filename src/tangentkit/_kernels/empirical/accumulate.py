@@ -48,10 +48,8 @@ class Accumulator:
         gradients.factored |= names
         with suppress(MemoryError):
             allotment = allot(gradients, budget, n)
-            if (
-                len(allotment.output_groups) == 1
-                and n * allotment.row_bytes <= allotment.spare_bytes
-            ):
+            fits = n * allotment.row_bytes <= allotment.spare_bytes
+            if fits and len(allotment.output_groups) == 1:
                 self._allotment, self._deferred = allotment, names
         gradients.factored -= names - self._deferred
 
@@ -135,10 +133,8 @@ class Accumulator:
         room = self._allotment.tile_bytes // factor.gradients.itemsize
         rows = math.isqrt(room // 4) // (k * factor.positions)
         if factor.positions > 1:  # Such factors may be copied into another order.
-            rows = min(
-                rows,
-                room // (4 * sum(math.prod(part.shape[1:]) for part in factor.parts().values())),
-            )
+            entries = sum(math.prod(part.shape[1:]) for part in factor.parts().values())
+            rows = min(rows, room // (4 * entries))
         return max(rows, 1)
 
 

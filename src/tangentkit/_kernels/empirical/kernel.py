@@ -143,10 +143,8 @@ class EmpiricalKernel(Kernel):
         for part in sums.values():
             if Z is None:
                 mirror(part.reshape(n * k, n * k))
-            if (
-                n and m and not math.isfinite(_largest(part))
-            ):  # The diagonals say which row is at fault.
-                self._diag(X, "X")
+            if n and m and not math.isfinite(_largest(part)):
+                self._diag(X, "X")  # The diagonals say which row is at fault.
                 self._diag(X if Z is None else Z, "Z")
                 self.network._require_finite(to_numpy(part), "kernel")
         return sums
