@@ -80,6 +80,7 @@ def test_a_run_far_ahead_of_its_forecast_does_not_track_it():
     assert 2 * real < (sweep.histories[0].steps_to(half) or np.inf)
     assert (sweep.verdicts, sweep.best) == (("lags",), recipe)
     assert sweep.lags[0] < -0.1
+    assert "lags (real is ahead)" in repr(sweep)
 
 
 def test_a_check_outlasts_the_warm_up_unless_its_length_is_given(analysis):

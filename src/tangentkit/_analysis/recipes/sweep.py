@@ -63,12 +63,10 @@ class Sweep(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each forecast of the training loss, with the real steps as dots."""
-        ax, start = axes_or_new(ax), self.histories[0].loss[0]
+        ax, start, verdicts = axes_or_new(ax), self.histories[0].loss[0], self._explained_verdicts()
         for index, (history, check) in enumerate(zip(self.histories, self.checks, strict=True)):
             recipe, colour = self.recipes[index], f"C{index}"
-            label = (
-                f"{self._label(recipe)}: {self.verdicts[index]}{', best' * (recipe is self.best)}"
-            )
+            label = f"{self._label(recipe)}: {verdicts[index]}{', best' * (recipe is self.best)}"
             width = 2.5 if recipe is self.best else 1.2
             style = ("--", ":", "-.")[index // 10 % 3]  # There are ten colours.
             ax.plot(history.steps, history.loss, style, color=colour, linewidth=width, label=label)
@@ -83,10 +81,15 @@ class Sweep(Result):
         return ax
 
     def __repr__(self) -> str:
-        frame = self.to_frame()
+        frame = self.to_frame().assign(verdict=self._explained_verdicts())
         frame["best"] = frame["best"].map({True: "best", False: ""})
         table = frame.to_string(index=False, na_rep="", float_format="{:.3g}".format)
-        return f"{table}\n{self.advice}".rstrip()
+        note = "Losses and accuracies are forecasts for the last step."
+        return f"{table}\n{note} {self.advice}".rstrip()
+
+    def _explained_verdicts(self) -> list[str]:
+        pairs = zip(self.verdicts, self.lags, strict=True)
+        return [word + " (real is ahead)" * bool(word == "lags" and lag < 0) for word, lag in pairs]
 
     def _varied(self) -> list[str]:
         names = (field.name for field in fields(Recipe) if field.name != "learning_rate")
