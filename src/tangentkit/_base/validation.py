@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 import reprlib
 from collections.abc import Collection, Iterable
 from itertools import islice
@@ -17,10 +18,10 @@ _MAX_REPORTED_STEPS = 10_000_000
 
 
 def shown(value: Any) -> str:
-    """Return a repr for a message, which stays short however long or deeply nested the value."""
+    """Return a repr for a message, on one short line however long or deeply nested the value."""
     brief = reprlib.Repr()
     brief.maxlevel, brief.maxstring, brief.maxother = 2, 80, 80
-    return brief.repr(value)
+    return re.sub(r"\n\s*", " ", brief.repr(value))
 
 
 def as_list(items: Iterable[Any], name: str, most: int) -> list[Any]:
