@@ -82,6 +82,19 @@ def test_task_decides_what_whole_numbers_mean():
         A.leave_one_out(np.arange(24))
 
 
+def test_influence_warns_of_a_networks_class_numbers_read_as_a_quantity():
+    a, y = tk.analyze(SOURCES["network"][0], X), np.arange(24) % 2
+    with pytest.warns(tk.TangentkitWarning, match='task="classification"'):
+        assert a.influence(y, Z).values.shape == (24, 3)
+    assert a.influence(y, Z, task="regression").values.shape == (24, 3)
+
+
+def test_influence_draws_the_predicted_class():
+    moved = A.influence(NAMES, X[[int(np.argmax(X[:, 0]))]], alpha=0.01)
+    assert moved.plot(Figure().subplots()).get_xlabel().endswith("class up")
+    assert moved.plot(Figure().subplots(), output=0).get_xlabel().endswith("class down")
+
+
 def test_wrong_classes_lead_the_suspects():
     y = np.arange(60) % 4
     rows = 4 * np.eye(4)[y] + np.random.default_rng(0).normal(size=(60, 4))

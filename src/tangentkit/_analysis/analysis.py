@@ -381,7 +381,8 @@ class Analysis(Picklable):
     ) -> Influence:
         """Return how much each training row adds to each prediction on `X_test`.
 
-        The arguments are those of `leave_one_out`, but by default only text means classes.
+        The arguments are those of `leave_one_out`, but by default only text means classes. For
+        class numbers, pass `task="classification"`.
         """
         problem = self._problem.require_matrix("influence", _EACH_ROW)
         targets, tests = read_targets(problem, y, task, TEXT), problem.test_samples(X_test)

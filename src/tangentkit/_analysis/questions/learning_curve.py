@@ -73,6 +73,9 @@ class LearningCurve(Result):
         if sizes[-1] > (far := _GUESS_PAST * self.n_samples):
             ax.axvspan(far, sizes[-1], color="0.5", alpha=0.12, lw=0, label="only a guess")
         ax.set(xscale="log", xlabel="training rows", ylabel=self._name, ylim=(0, None))
+        ticks = _spread_out(sizes)
+        ax.set_xticks(ticks, [f"{size:,}" for size in ticks])
+        ax.set_xticks([], minor=True)
         if self.metric == "error_rate":
             ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
         ax.legend()
@@ -158,6 +161,15 @@ def _measure(refits: Refits, size: int, draws: int) -> _Point:
         rate = (n * error + _Z**2 / 2) / (n + _Z**2)
         spread = math.sqrt(rate * (1 - rate))
     return _Point(error, squared.mean(), _Z * spread / math.sqrt(n))
+
+
+def _spread_out(sizes: Array) -> list[int]:
+    """Return those of the ascending sizes whose labels have room on a log axis."""
+    kept, least_ratio = [sizes[0]], (sizes[-1] / sizes[0]) ** (1 / 8)
+    for size in sizes:
+        if size > least_ratio * kept[-1]:
+            kept.append(size)
+    return kept
 
 
 def _multiples(n: int, factors: Array) -> Array:

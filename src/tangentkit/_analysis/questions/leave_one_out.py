@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +15,7 @@ from tangentkit._base.results import Result, axes_or_new
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_NAMED_IN_PLOT = 5
+_NAMED = 5
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -48,19 +48,29 @@ class LeaveOneOut(Result):
     alpha: float
     suspects: Array
     predictions: Array
-    suspicion: Array = field(repr=False)
-    outputs: Array = field(repr=False)
-    classes: Array | None = field(repr=False)
+    suspicion: Array
+    outputs: Array
+    classes: Array | None
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw each row's suspicion, and name the first suspects."""
-        ax = axes_or_new(ax)
-        ax.plot(self.suspicion, ".", color="0.6")
-        for row in self.suspects[:_NAMED_IN_PLOT]:
-            ax.plot(row, self.suspicion[row], "o", color="C1")
-            ax.annotate(str(row), (row, self.suspicion[row]), (5, 2), textcoords="offset points")
-        ax.set(xlabel="row", ylabel="suspicion")
+        """Draw the suspicion in the order of `suspects`. A drop shows how many rows to check."""
+        ax, ranked = axes_or_new(ax), self.suspicion[self.suspects]
+        ax.plot(np.arange(1, len(ranked) + 1), ranked, ".-", color="0.6", lw=0.6)
+        for rank, row in enumerate(self.suspects[:_NAMED], 1):
+            point = rank, self.suspicion[row]
+            ax.plot(*point, "o", color="C1")
+            ax.annotate(f"row {row}", point, (0, 6), textcoords="offset points", rotation=45)
+        ax.set(xscale="log", xlabel="rank among the suspects", ylabel="suspicion", ymargin=0.2)
+        ax.xaxis.set_major_formatter("{x:,.0f}")
+        ax.tick_params(which="minor", labelbottom=False)
         return ax
+
+    def __repr__(self) -> str:
+        first = ", ".join(map(str, self.suspects[:_NAMED])) + ", …" * (len(self.suspects) > _NAMED)
+        return (
+            f"LeaveOneOut(metric={self.metric!r}, score={self.score:.4g}, alpha={self.alpha:.4g}, "
+            f"suspects=[{first}])"
+        )
 
 
 def leave_one_out(refits: Refits) -> LeaveOneOut:

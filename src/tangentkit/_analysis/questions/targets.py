@@ -57,7 +57,10 @@ def read_targets(
     # NumPy would turn a NaN in a list of text into the word.
     cells = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
     if task is None:
-        has_classes = cells.ndim == 1 and pd.api.types.infer_dtype(cells) in class_kinds
+        kind = pd.api.types.infer_dtype(cells) if cells.ndim == 1 else None
+        has_classes = kind in class_kinds
+        if kind == "integer" and not has_classes and problem.n_outputs > 1:
+            warn('y is read as a quantity. For class numbers, pass task="classification".')
     else:
         has_classes = as_choice(task, "task", ("classification", "regression")) != "regression"
     if not has_classes:
