@@ -348,10 +348,8 @@ class Analysis(Picklable):
             Also return the covariance between the test rows.
         """
         problem = self._problem
-        start, tests = (
-            replace(problem.start(y, "zero"), posterior=True),
-            problem.test_samples(X_test),
-        )
+        start = replace(problem.start(y, "zero"), posterior=True)
+        tests = problem.test_samples(X_test)
         zeros = prediction.untrained_outputs(start, tests, None)
         ridge = choose_ridge(problem, start, alpha)
         return prediction.predict(problem, start, None, tests, zeros, ridge, covariance)
@@ -383,7 +381,8 @@ class Analysis(Picklable):
     ) -> Influence:
         """Return how much each training row adds to each prediction on `X_test`.
 
-        The arguments are those of `leave_one_out`, but by default only text means classes.
+        The arguments are those of `leave_one_out`, but by default only text means classes. For
+        class numbers, pass `task="classification"`.
         """
         problem = self._problem.require_matrix("influence", _EACH_ROW)
         targets, tests = read_targets(problem, y, task, TEXT), problem.test_samples(X_test)

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 import reprlib
 from collections.abc import Collection, Iterable
 from itertools import islice
@@ -17,10 +18,10 @@ _MAX_REPORTED_STEPS = 10_000_000
 
 
 def shown(value: Any) -> str:
-    """Return a repr for a message, which stays short however long or deeply nested the value."""
+    """Return a repr for a message, on one short line however long or deeply nested the value."""
     brief = reprlib.Repr()
     brief.maxlevel, brief.maxstring, brief.maxother = 2, 80, 80
-    return brief.repr(value)
+    return re.sub(r"\n\s*", " ", brief.repr(value))
 
 
 def as_list(items: Iterable[Any], name: str, most: int) -> list[Any]:
@@ -129,6 +130,15 @@ def as_steps(value: Any, name: str = "steps") -> Array:
             f"{name} must be whole numbers below 2**62, but {name}[{bad[0]}] is {steps[bad[0]]}."
         )
     return steps.astype(np.int64)
+
+
+def as_row_counts(value: Any) -> Array:
+    """Read a `sizes` argument."""
+    if np.isscalar(value):
+        raise TypeError(f"sizes must list numbers of rows, in a sequence such as [{value!r}].")
+    if (sizes := as_steps(value, "sizes")).min() < 1:
+        raise InputError(f"sizes must be at least 1, but sizes[{sizes.argmin()}] is 0.")
+    return sizes
 
 
 def as_count(value: Any, name: str, minimum: int = 1) -> int:

@@ -15,11 +15,7 @@ import numpy as np
 from tangentkit._base.arrays import Array, all_finite, spans
 from tangentkit._base.duplicates import row_hashes
 from tangentkit._base.errors import InputError
-from tangentkit._base.namespace import (
-    namespace,
-    norm,
-    to_numpy,
-)
+from tangentkit._base.namespace import namespace, norm, to_numpy
 from tangentkit._base.pickling import State
 from tangentkit._base.samples import AnySamples, arrays_of, values_of, with_values
 from tangentkit._device.choice import restored
@@ -156,9 +152,8 @@ class StackNetwork(Network):
             matrix = next(parts)
             bias = next(parts) if call.weights.bias_scale else call.weights.bias
             call.tangent = replace(call.weights, matrix=matrix, bias=bias)
-        unmoved = namespace(zero := self._device.zeros(())).broadcast_to(
-            zero, (len(X), *self._read_as)
-        )
+        zero = self._device.zeros(())
+        unmoved = namespace(zero).broadcast_to(zero, (len(X), *self._read_as))
         return to_numpy(sum(each.jvp(unmoved) for each in passes))
 
     def _with_gradients(

@@ -14,9 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.memory import require_memory
-from tangentkit._base.namespace import (
-    AnyArray,
-)
+from tangentkit._base.namespace import AnyArray
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.validation import as_choice, as_count, as_float_dtype, as_positive, shown
 from tangentkit._device.host import HOST, Device
@@ -67,9 +65,8 @@ class Distributed(Solver):
     device: str | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.client, Client | str) or getattr(
-            self.client, "_asynchronous", False
-        ):
+        asynchronous = getattr(self.client, "_asynchronous", False)
+        if asynchronous or not isinstance(self.client, Client | str):
             raise TypeError(
                 "client must be a blocking distributed.Client or a scheduler's address, but is "
                 f"{shown(self.client)}. For a cluster object, pass cluster.get_client()."

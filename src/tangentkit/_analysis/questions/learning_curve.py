@@ -15,7 +15,7 @@ from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, warn
 from tangentkit._base.progress import task
 from tangentkit._base.results import Result, axes_or_new
-from tangentkit._base.validation import as_steps
+from tangentkit._base.validation import as_row_counts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -73,6 +73,9 @@ class LearningCurve(Result):
         if sizes[-1] > (far := _GUESS_PAST * self.n_samples):
             ax.axvspan(far, sizes[-1], color="0.5", alpha=0.12, lw=0, label="only a guess")
         ax.set(xscale="log", xlabel="training rows", ylabel=self._name, ylim=(0, None))
+        ticks = _spread_out(sizes)
+        ax.set_xticks(ticks, [f"{size:,}" for size in ticks])
+        ax.set_xticks([], minor=True)
         if self.metric == "error_rate":
             ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
         ax.legend()
@@ -98,15 +101,11 @@ class LearningCurve(Result):
 
 
 def as_sizes(sizes: Iterable[int] | None, n: int) -> Array:
-    if np.isscalar(sizes):
-        raise TypeError(f"sizes must list numbers of rows, such as [100, 1000], but is {sizes!r}.")
-    wanted = _multiples(n, _DEFAULT) if sizes is None else as_steps(sizes, "sizes")
+    wanted = _multiples(n, _DEFAULT) if sizes is None else as_row_counts(sizes)
     if n < MIN_ROWS and wanted.max() > n:
         raise InputError(
             f"X has {n} row(s), and extrapolating needs at least {MIN_ROWS}. Give sizes up to {n}."
         )
-    if wanted.min() < 1:
-        raise InputError(f"sizes must be at least 1, but sizes[{wanted.argmin()}] is 0.")
     return wanted
 
 
@@ -162,6 +161,15 @@ def _measure(refits: Refits, size: int, draws: int) -> _Point:
         rate = (n * error + _Z**2 / 2) / (n + _Z**2)
         spread = math.sqrt(rate * (1 - rate))
     return _Point(error, squared.mean(), _Z * spread / math.sqrt(n))
+
+
+def _spread_out(sizes: Array) -> list[int]:
+    """Return those of the ascending sizes whose labels have room on a log axis."""
+    kept, least_ratio = [sizes[0]], (sizes[-1] / sizes[0]) ** (1 / 8)
+    for size in sizes:
+        if size > least_ratio * kept[-1]:
+            kept.append(size)
+    return kept
 
 
 def _multiples(n: int, factors: Array) -> Array:

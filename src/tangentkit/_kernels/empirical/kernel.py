@@ -11,10 +11,7 @@ from numpy.typing import DTypeLike
 from scipy.sparse.linalg import LinearOperator
 
 from tangentkit._base.arrays import Array
-from tangentkit._base.namespace import (
-    AnyArray,
-    to_numpy,
-)
+from tangentkit._base.namespace import AnyArray, to_numpy
 from tangentkit._base.validation import as_float_dtype, as_positive
 from tangentkit._device.choice import device_of
 from tangentkit._device.host import HOST, Device
@@ -146,10 +143,8 @@ class EmpiricalKernel(Kernel):
         for part in sums.values():
             if Z is None:
                 mirror(part.reshape(n * k, n * k))
-            if (
-                n and m and not math.isfinite(_largest(part))
-            ):  # The diagonals say which row is at fault.
-                self._diag(X, "X")
+            if n and m and not math.isfinite(_largest(part)):
+                self._diag(X, "X")  # The diagonals say which row is at fault.
                 self._diag(X if Z is None else Z, "Z")
                 self.network._require_finite(to_numpy(part), "kernel")
         return sums
