@@ -18,9 +18,7 @@ from tangentkit._analysis.problem import Model, Problem, is_wrapped
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._base.memory import require_memory
-from tangentkit._base.namespace import (
-    like,
-)
+from tangentkit._base.namespace import like
 from tangentkit._base.progress import task as progress
 from tangentkit._base.samples import read_samples, without_padding
 from tangentkit._base.validation import as_alpha, as_choice, as_columns, as_positive, without_tensor

@@ -1,1 +1,1 @@
-"""File readers."""
+"""Reading data files, and typing, checking and encoding their columns."""

@@ -163,9 +163,8 @@ def _from_arrays(
     if target is None or array.ndim > 2:
         labels_file = labels_file or contents.labels_file
     if labels_key is not None:
-        labels = _labels_in(
-            _label_cells(get_array(contents, labels_key)), labels_key, None, options
-        )
+        column = _label_cells(get_array(contents, labels_key))
+        labels = _labels_in(column, labels_key, None, options)
     elif labels_file is not None:
         labels = _labels_from_file(labels_file, len(array), target, options)
     if len(contents.arrays) > 1:

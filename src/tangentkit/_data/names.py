@@ -8,8 +8,10 @@ from contextlib import contextmanager
 
 from tangentkit._base import flags
 from tangentkit._base.errors import InputError, count, listing
-from tangentkit._data.values.spelling import tidy
+from tangentkit._data.values.spelling import single_spaced, tidy
 
+# A pattern for `name_words`.
+ID_NAME = r"(.* )?(id|uid|uuid|guid)|id .*"
 _TARGET_NAMES = ("target", "label", "labels", "class", "y")
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[\W_]+")
 
@@ -47,7 +49,7 @@ def unnamed(position: int) -> str:
 
 def column_names(written: Sequence[str]) -> list[str]:
     """Return tidy names, all different: a blank is "column 3", and a second "x" is "x (2)"."""
-    names = [" ".join(tidy(name).split()) or unnamed(at) for at, name in enumerate(written)]
+    names = [single_spaced(tidy(name)) or unnamed(at) for at, name in enumerate(written)]
     taken, copies = set(names), dict.fromkeys(names, 0)
     for at, name in enumerate(names):
         copies[name] += 1
@@ -112,7 +114,7 @@ def obvious_target(names: Sequence[str]) -> str | None:
 
 def name_words(name: str) -> str:
     """Return "patient id" for PatientId or patient_id."""
-    return " ".join(_WORD_BREAK.sub(" ", name).lower().split())
+    return single_spaced(_WORD_BREAK.sub(" ", name).lower())
 
 
 def quoted(text: str) -> str:
@@ -120,7 +122,7 @@ def quoted(text: str) -> str:
 
 
 def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", tidy(name)).casefold().split())
+    return single_spaced(unicodedata.normalize("NFKC", tidy(name)).casefold())
 
 
 def _squeezed(name: str) -> str:

@@ -10,13 +10,13 @@ import pandas as pd
 from tangentkit._base import flags
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
-from tangentkit._data.names import counted_places, name_words, quoted
+from tangentkit._data.names import ID_NAME, counted_places, name_words, quoted
 
 _MIN_GROUPS, _MIN_UNNAMED_GROUPS = 5, 15
 _LATEST_SHARE = 0.2
 _PERIOD = r"^([12]\d{3})[-/ ]?[QWM]?(\d\d?)$"
 _GROUP_NAME = re.compile(
-    r"(.* )?(id|uid|uuid|guid)|id .*|"
+    rf"{ID_NAME}|"
     r"(subj|subject|patient|participant|person|individual|respondent|child|student|pupil|user|"
     r"customer|client|account|employee|player|speaker|author|donor|family|household|animal|chick|"
     r"rat|mouse|cow|pig|dog|bird|plant|tree|plot|site|school|hospital|clinic|store|shop|firm|"

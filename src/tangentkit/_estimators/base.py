@@ -148,14 +148,10 @@ class NTKEstimator(Picklable, BaseEstimator):  # type: ignore[misc]
             if len(fit.scored) == len(Y) < len(X):
                 held_out_rows, reported = np.arange(len(X)), np.empty((len(X), Y.shape[1]))
                 reported[kept] = fit.loo
-                unused = Stream(X, preprocessor.transform, ~kept).blocks(settings.max_bytes)
-                with stream.numbering_overflows(settings.max_bytes):
-                    reported[~kept] = np.concatenate(
-                        [
-                            fit.blend.predict(rows, settings.max_bytes, 0, settings.device)
-                            for _, rows in unused
-                        ]
-                    )
+                unused, budget = np.flatnonzero(~kept), settings.max_bytes
+                with stream.numbering_overflows(budget):
+                    for at, rows in replace(stream, kept=~kept).blocks(budget):
+                        reported[unused[at]] = fit.blend.predict(rows, budget, 0, settings.device)
         self._adopt(preprocessor, fit.blend, fit.outcome, X.shape[1], feature_names(X))
         self.held_out_rows_ = held_out_rows
         self._scored_every_row = len(held_out_rows) == len(X)
@@ -295,15 +291,9 @@ class NTKEstimator(Picklable, BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def _from_state(cls, state: Any) -> Self:
-        try:
-            self = cls(**parameters_from_state(state["parameters"]))
-            Settings.of(self)
-            self._fit_from_state(state)
-        except InputError:
-            raise
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            message = f"The saved model is damaged ({error!r:.200}). Fit it again."
-            raise InputError(message) from error
+        self = cls(**parameters_from_state(state["parameters"]))
+        Settings.of(self)
+        self._fit_from_state(state)
         return self
 
     def _fit_from_state(self, state: State) -> None:

@@ -12,9 +12,7 @@ import numpy as np
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.duplicates import row_keys
 from tangentkit._base.errors import InputError
-from tangentkit._base.namespace import (
-    times,
-)
+from tangentkit._base.namespace import times
 from tangentkit._base.samples import AnySamples, Samples, arrays_of, require_alike, row_size
 from tangentkit._device.host import HOST, Device
 from tangentkit._estimators.duplicates import RowEffects
@@ -78,11 +76,9 @@ class Member(Candidate):
         for rows in spans(len(X), size):
             features = self.features(X[rows])
             for others in spans(len(known), size):
-                against = self.features(known[others])
+                against, coefficients = self.features(known[others]), self.coefficients[others]
                 try:
-                    outputs[rows] += times(
-                        kernel._matrix(features, against), self.coefficients[others]
-                    )
+                    outputs[rows] += times(kernel._matrix(features, against), coefficients)
                 except RowOverflowError as error:
                     row = first_row + rows.start + error.row
                     raise error.at(row if error.name == "X" else None) from None
@@ -170,6 +166,5 @@ class Blend:
         require(math.isclose(sum(member.share for member in members), 1), "shares")
         if "recall" not in state:
             return cls(X, members)
-        return cls(
-            X, members, RowEffects.from_state(state["recall"], members[0].coefficients.shape)
-        )
+        shape = members[0].coefficients.shape
+        return cls(X, members, RowEffects.from_state(state["recall"], shape))

@@ -93,17 +93,8 @@ def trial_rows(rows: Rows, n_candidates: int, options: Options) -> Rows:
     size = min(size, max_square_side(_EIGEN_ENTRY_BYTES, budget, options.device))
     # Beside the matrix, each row has copies of itself and a prediction for every ridge.
     beside = 24 * size * (row_size(rows.X) + len(RELATIVE_ALPHAS) * rows.Y.shape[1])
-    return rows.sample(
-        max(
-            min(
-                size,
-                max_square_side(
-                    _EIGEN_ENTRY_BYTES, budget - min(beside, budget / 3), options.device
-                ),
-            ),
-            1,
-        )
-    )
+    room = max_square_side(_EIGEN_ENTRY_BYTES, budget - min(beside, budget / 3), options.device)
+    return rows.sample(max(min(size, room), 1))
 
 
 def stack(errors: Array, n_rows: int) -> Array:

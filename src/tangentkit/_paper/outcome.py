@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from statistics import median
 from typing import Any
 
 from tangentkit._base.progress import task
@@ -68,7 +69,5 @@ def _setting_text(value: Any) -> str:
 def _spread(values: list[float]) -> str:
     if not values:
         return figure_text(None)
-    ordered = sorted(values)
-    median = (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
-    low, middle, high = map(figure_text, (ordered[0], median, ordered[-1]))
+    low, middle, high = map(figure_text, (min(values), median(values), max(values)))
     return middle if low == high else f"{middle} ({low} to {high})"

@@ -74,9 +74,8 @@ def solve_exactly(
 
 def with_costly_matrix(regressions: list[Regression], rows: Rows, options: Options) -> Rows:
     """Form a costly kernel once, if its matrix fits beside the largest solve."""
-    if not options.is_costly or len(rows) > max_square_side(
-        8 + SINGULAR_ENTRY_BYTES, options.max_bytes, options.device
-    ):
+    most = max_square_side(8 + SINGULAR_ENTRY_BYTES, options.max_bytes, options.device)
+    if not options.is_costly or len(rows) > most:
         return rows
     (regression,) = regressions
     return replace(rows, matrix=regression.matrix(rows, options.backend, _FLOAT64))

@@ -14,13 +14,7 @@ from scipy.linalg import blas
 
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.blas import safe_threads
-from tangentkit._base.namespace import (
-    AnyArray,
-    like,
-    namespace,
-    times,
-    to_numpy,
-)
+from tangentkit._base.namespace import AnyArray, like, namespace, times, to_numpy
 from tangentkit._base.progress import estimated_task
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.validation import as_count

@@ -5,9 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tangentkit._base.arrays import Array
-from tangentkit._linalg.factorisations import (
-    diagonal,
-)
+from tangentkit._linalg.factorisations import diagonal
 from tangentkit._linalg.ridge import RidgeSystem
 from tangentkit._solvers.exact import solve_exactly
 from tangentkit._solvers.rows import Rows
@@ -46,10 +44,8 @@ def least_error(path: Array, Y: Array, weights: Array, options: Options) -> tupl
 
 def scaled_errors(loo: Array, Y: Array, weights: Array, options: Options) -> Array:
     """Flatten (candidates, n, k) predictions to errors whose squares sum to a relative loss."""
-    errors = (
-        (loo - Y) / target_units(Y, weights, options) * np.sqrt(weights / weights.sum())[:, None]
-    )
-    return errors.reshape(len(loo), -1)
+    roots = np.sqrt(weights / weights.sum())[:, None]
+    return ((loo - Y) / target_units(Y, weights, options) * roots).reshape(len(loo), -1)
 
 
 def target_units(Y: Array, weights: Array, options: Options) -> Array:

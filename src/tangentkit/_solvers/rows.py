@@ -16,9 +16,7 @@ import numpy as np
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.duplicates import average_copies, distinct_rows, row_hashes
 from tangentkit._base.errors import InputError
-from tangentkit._base.namespace import (
-    AnyArray,
-)
+from tangentkit._base.namespace import AnyArray
 from tangentkit._base.samples import AnySamples, flat_rows, row_size
 from tangentkit._kernels.tiles import RowOverflowError
 from tangentkit._solvers.budget import budget_bytes

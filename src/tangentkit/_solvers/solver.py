@@ -13,9 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tangentkit._base.arrays import Array
-from tangentkit._base.namespace import (
-    AnyArray,
-)
+from tangentkit._base.namespace import AnyArray
 from tangentkit._base.pickling import Picklable
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.validation import shown

@@ -13,7 +13,7 @@ from tangentkit._data.encoding.categories import Categories, count_categories
 from tangentkit._data.encoding.dates import Date
 from tangentkit._data.encoding.measures import NOT_FINITE, Duration, Number, Rank
 from tangentkit._data.encoding.table import EXACT_INTEGERS, Column, Table
-from tangentkit._data.names import name_words
+from tangentkit._data.names import ID_NAME, name_words
 from tangentkit._data.values.column import TextColumn, proved_decimals, proved_orders
 from tangentkit._data.values.spelling import MISSING_IN_TEXT
 
@@ -21,7 +21,7 @@ Measure: TypeAlias = Number | Rank | Duration | Date
 Rule: TypeAlias = Measure | Categories
 
 _KEY_NAME = re.compile(
-    r"(.* )?(id|uid|uuid|guid)|id .*|"
+    rf"{ID_NAME}|"
     r"(row|record|serial|sample|case|customer|client|user|patient|passenger|employee|student|"
     r"account|order|invoice|primary)( code)? ?(id|key|no|nr|num|number|index)"
 )

@@ -11,7 +11,7 @@ from numpy.lib import format as npy_format
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError, count
 from tangentkit._base.memory import format_bytes, require_memory
-from tangentkit._data.limits import MAX_COLUMNS, check_size
+from tangentkit._data.limits import MAX_COLUMNS, SAVE_A_SAMPLE, check_size
 from tangentkit._data.names import damage_reported
 from tangentkit._data.reading import Arrays
 
@@ -44,7 +44,7 @@ def _read_archive(stream: IO[bytes]) -> dict[str, Array | None]:
         members = archive.infolist()
         size = sum(member.file_size for member in members if member.filename.endswith(".npy"))
         check_size(size)
-        require_memory(size, "Unpacking the arrays", "Save a sample of their rows and use that.")
+        require_memory(size, "Unpacking the arrays", SAVE_A_SAMPLE)
         for member in members:
             with archive.open(member) as part:  # Opening checks the name, which may be damaged.
                 if member.filename.endswith(".npy"):

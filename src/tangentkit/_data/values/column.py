@@ -96,7 +96,7 @@ class TextColumn:
 
     def mixed_units(self) -> list[int]:
         """The rows that show more than one unit. A few sizes, as 500 ml and 1 l, are categories."""
-        if not self._measures or self._other_unit is None or self._are_few(self._filled):
+        if self._other_unit is None or self._are_few(self._filled.sum(), self._filled):
             return []
         words = {self._commonest_measure, self._other_unit}
         return sorted(int(np.argmax(self._codes == word)) for word in words)
@@ -148,11 +148,11 @@ class TextColumn:
         words = self.words[chosen].tolist()
         if not all(NUMERAL.fullmatch(word) and float(word).is_integer() for word in words):
             return False
-        few = len(set(map(float, words))) <= min(_MAX_CODES, self._counts[chosen].sum() / 3)
+        few = self._are_few(len(set(map(float, words))), chosen)
         return few or any(re.fullmatch("0[0-9]+", word) for word in words)
 
-    def _are_few(self, chosen: Array) -> bool:
-        return bool(chosen.sum() <= min(_MAX_CODES, self._counts[chosen].sum() / 3))
+    def _are_few(self, n_values: int, chosen: Array) -> bool:
+        return bool(n_values <= min(_MAX_CODES, self._counts[chosen].sum() / 3))
 
     def _few_strays(self, readable: Array, lenient: bool) -> bool:
         strays = self._filled & ~readable

@@ -9,7 +9,7 @@ from tangentkit._paper.images import Images
 from tangentkit._paper.plots import band
 from tangentkit._paper.run_config import Row, RunConfig
 from tangentkit._paper.two_layer.movement import largest_changes
-from tangentkit._paper.two_layer.runs import SEEDS, assumed_width, draw_sample, train
+from tangentkit._paper.two_layer.runs import SEEDS, draw_sample, noting_width, train
 from tangentkit._report.drawing import INK
 
 _SIZES = 5, 10, 20, 40
@@ -37,12 +37,10 @@ def measure(config: RunConfig) -> Trials:
 
 
 def judge(table: pd.DataFrame) -> dict[str, rules.Ruling]:
-    needed = assumed_width(table)
     ruling = rules.order_bound(
         "the largest held-out output", table["held_out_output"], 1 / rules.DELTA, "n", table["n"]
     )
-    note = f"The trials are far narrower than the {needed:.1e} that the lemma assumes."
-    return {"lemma-a.11": ruling.noting(note, assumed_width=needed)}
+    return {"lemma-a.11": noting_width(ruling, table)}
 
 
 def draw(table: pd.DataFrame, ax: Axes) -> None:

@@ -12,7 +12,7 @@ from tangentkit._paper.experiment import Claim, Experiment, borrowed_from
 from tangentkit._paper.images import Images
 from tangentkit._paper.plots import band
 from tangentkit._paper.run_config import Row
-from tangentkit._paper.two_layer.runs import Run, assumed_width, draw_sample, sweep_widths, train
+from tangentkit._paper.two_layer.runs import Run, draw_sample, noting_width, sweep_widths, train
 from tangentkit._report.drawing import BLUE, INK
 
 
@@ -56,10 +56,8 @@ def judge(table: pd.DataFrame) -> dict[str, rules.Ruling]:
             formula="the leading term",
         ),
     }
-    needed = assumed_width(table)
-    note = f"The trials are far narrower than the {needed:.1e} that the lemma assumes."
     return {"lemma-a.3": neurons} | {
-        claim: ruling.noting(note, assumed_width=needed) for claim, ruling in under_theorem.items()
+        claim: noting_width(ruling, table) for claim, ruling in under_theorem.items()
     }
 
 

@@ -15,7 +15,7 @@ from tangentkit._models.network import Network
 from tangentkit._models.presets import TwoLayer
 from tangentkit._paper.experiment import Trials
 from tangentkit._paper.images import Images, on_sphere
-from tangentkit._paper.rules import DELTA
+from tangentkit._paper.rules import DELTA, Ruling
 from tangentkit._paper.run_config import Row, RunConfig
 from tangentkit._paper.two_layer.measures import hidden_weights, promised_rate
 from tangentkit._training.trainer import run
@@ -104,6 +104,12 @@ def sweep_widths(config: RunConfig, trial: Callable[[Images, int, int], Row]) ->
 def assumed_width(table: pd.DataFrame) -> float:
     """Return the width that Theorem 2.1 asks of these runs."""
     return theorem_width(int(table["n"].max()), float(table["lambda_min"].min()), 1.0, DELTA)
+
+
+def noting_width(ruling: Ruling, table: pd.DataFrame) -> Ruling:
+    needed = assumed_width(table)
+    note = f"The trials are far narrower than the {needed:.1e} that the lemma assumes."
+    return ruling.noting(note, assumed_width=needed)
 
 
 @lru_cache(maxsize=2)
