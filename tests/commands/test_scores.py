@@ -69,6 +69,10 @@ def test_a_score_that_leans_on_a_group_is_flagged(visits, name):
     assert f"add --group '{name}'" in fit(visits)
 
 
+def test_a_panel_in_the_order_of_its_days_is_flagged(visits):
+    assert "add --group 'who'" in fit(visits.assign(who=visits.who + "z").sort_values("day"))
+
+
 def test_a_group_that_does_not_matter_is_not_flagged(visits):
     assert "Warning" not in fit(visits.assign(y=visits.day + visits.x))
 
@@ -81,6 +85,15 @@ def test_the_latest_rows_are_scored_and_then_all_are_fitted(visits, spell):
     guesses = by_hand().fit(early[["day", "x"]], early.y).predict(late)
     assert f"Latest rows' R²: {r2_score(late.y, guesses):.3f}, on 16 rows" in output
     assert len(tk.load("model.npz").held_out_rows_) == 96
+
+
+@pytest.mark.parametrize("layout", ["%m.%Y", "%m/%Y", "%b %Y", "%B-%Y", "%Y %b", "%Y%m%d"])
+def test_months_are_ordered_by_their_year_first(visits, layout):
+    months = pd.date_range("2019-01-01", periods=96, freq="MS")
+    table = pd.DataFrame({"when": months.strftime(layout), "x": visits.x, "y": visits.y})
+    guesses = by_hand().fit(table[["x"]][:77], table.y[:77]).predict(table[77:])
+    output = fit(table, "--time", "when", "--drop", "when")
+    assert f"R²: {r2_score(table.y[77:], guesses):.3f}, on 19 rows" in output
 
 
 def test_a_test_file_is_scored_as_predict_scores_it(visits):
@@ -187,6 +200,8 @@ def test_units_are_read_in_training_and_held_to_afterwards(visits):
         ({}, "--group y --target y", "is the target"),
         ({}, "--group hwo", "--group 'hwo' is not a column"),
         ({}, "--time who", "no order in time"),
+        ({"day": ["01022024", "31012024"] * 48}, "--time day", "dates with the year last"),
+        ({"day": None}, "--time day", "too few different times"),
         ({"day": 1}, "--time day", "too few different times"),
         ({"y": ["a"] * 5 * 16 + ["b"] * 16, "day": range(96)}, "--time day", "one class"),
         ({}, "--test bare.csv", "lacks the target, 'y'"),

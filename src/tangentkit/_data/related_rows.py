@@ -11,10 +11,14 @@ from tangentkit._base import flags
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
 from tangentkit._data.names import ID_NAME, counted_places, name_words, quoted
+from tangentkit._data.values.spelling import label_text
 
 _MIN_GROUPS, _MIN_UNNAMED_GROUPS = 5, 15
 _LATEST_SHARE = 0.2
-_PERIOD = r"^([12]\d{3})[-/ ]?[QWM]?(\d\d?)$"
+_PERIOD = r"^([12]\d{3})[-/ ]?[QWMH]?(\d\d?)$"
+_YEAR_LAST = r"^[QWMH]?(\d\d?)[-/. ]((?:19|20)\d\d)$"
+_DAY_MONTH_YEAR = r"[0-3]?\d[0-3]\d(?:19|20)\d\d"
+_MONTHS = "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC"
 _GROUP_NAME = re.compile(
     rf"{ID_NAME}|"
     r"(subj|subject|patient|participant|person|individual|respondent|child|student|pupil|user|"
@@ -46,15 +50,8 @@ def group_numbers(groups: "pd.Series[Any]", row_numbers: Array, row_word: str) -
 def split_by_time(times: "pd.Series[Any]") -> tuple[Array, Array]:
     """Return the earlier rows and about the latest fifth, by rising time. No time is in both."""
     title, values = f"{flags.TIME} {quoted(str(times.name))}", times.reset_index(drop=True).dropna()
-    if values.dtype.kind not in "iufM":
-        parts = values.astype(str).str.extract(_PERIOD).astype(float)
-        if (unread := parts[0].isna()).any():
-            raise InputError(
-                f"{title} holds values with no order in time, such as "
-                f"{quoted(str(values[unread].iloc[0]))}. Choose a column of numbers, dates or "
-                "periods such as 2024-03."
-            )
-        values = 100 * parts[0] + parts[1]
+    if values.dtype.kind != "M" and len(values):
+        values = _in_order(values, title)
     values = values.sort_values(kind="stable")
     cuts = np.flatnonzero(~values.duplicated())
     cuts = cuts[(cuts >= 2) & (cuts <= len(values) - 2)]
@@ -65,6 +62,32 @@ def split_by_time(times: "pd.Series[Any]") -> tuple[Array, Array]:
         )
     cut = cuts[np.abs(cuts - (1 - _LATEST_SHARE) * len(values)).argmin()]
     return values.index[:cut].to_numpy(), values.index[cut:].to_numpy()
+
+
+def _in_order(times: "pd.Series[Any]", title: str) -> "pd.Series[Any]":
+    """Return numbers that rise with the time. Those such as 03.2024 and 14032024 do not."""
+    if times.dtype.kind in "iuf":
+        if times.map(label_text).str.fullmatch(_DAY_MONTH_YEAR).all():
+            raise InputError(
+                f"{title} looks like dates with the year last, such as "
+                f"{label_text(times.iloc[0])}, which as numbers are out of order. Write them as "
+                "2024-03-14."
+            )
+        text = times.map("{:.4f}".format)
+        if not text.str.fullmatch(_YEAR_LAST).all():
+            return times
+    else:
+        text = times.astype(str).str.upper()
+    for number, month in enumerate(_MONTHS.split(), start=1):
+        text = text.str.replace(rf"{month}[A-Z]*\.?", str(number), regex=True)
+    parts = text.str.replace(_YEAR_LAST, r"\2-\1", regex=True).str.extract(_PERIOD).astype(float)
+    if (unread := parts[0].isna()).any():
+        raise InputError(
+            f"{title} holds values with no order in time, such as "
+            f"{quoted(str(times[unread].iloc[0]))}. Choose a column of numbers, dates or "
+            "periods such as 2024-03."
+        )
+    return 100 * parts[0] + parts[1]
 
 
 def group_like(features: pd.DataFrame) -> Iterator[str]:
@@ -89,7 +112,9 @@ def group_like(features: pd.DataFrame) -> Iterator[str]:
             is_even = sizes.std() <= sizes.mean() / 3
             if is_text:
                 stems = sizes.index.astype(str).str.extract(r"^(\D+)\d+$")[0]
-                found = (in_runs and is_even) or (stems.notna().all() and stems.nunique() == 1)
+                # In any order, counts that are more even than chance come from a design.
+                found = (in_runs and is_even) or sizes.var() < sizes.mean() / 4
+                found |= stems.notna().all() and stems.nunique() == 1
             else:
                 found = in_runs and is_even and sizes.index.max() <= 2 * len(sizes)
             if found:
