@@ -215,3 +215,7 @@ def test_mistakes(visits, change, options, message):
     visits.assign(**change).to_csv("train.csv", index=False)
     assert message in refusal("fit", "train.csv", *options.split())
     assert not Path("model.npz").exists()
+
+
+def test_mixed_currencies_are_named(visits):
+    assert "'x' mixes $ and ¥" in fit(visits.assign(x=[f"{'$¥'[k % 2]}{k}" for k in range(96)]))

@@ -100,3 +100,15 @@ def test_skewed_targets_are_not_wild():
 def test_a_target_with_a_unit_is_refused_with_that_cause():
     with pytest.raises(ValueError, match="unit, such as '12 kg'"):
         tk.NTKRegressor().fit([[1], [2]], ["12 kg", "14 kg"])
+
+
+def test_a_code_for_no_value_is_wild_however_common():
+    y = np.r_[np.full(30, -999), NUMBERS]
+    assert find_wild(y, np.full(90, np.nan)).tolist() == list(range(30))
+
+
+@pytest.mark.parametrize("spelling", ["Rs. {}", "CAD {}", "{} years old", "{} miles per hour"])
+def test_currencies_and_units_of_several_words(spelling):
+    frame = column(list(map(spelling.format, NUMBERS)))
+    found = TableEncoder.fit(frame).transform(frame).ravel()
+    assert_allclose(found, (NUMBERS - NUMBERS.mean()) / NUMBERS.std())

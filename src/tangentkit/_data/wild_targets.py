@@ -9,6 +9,8 @@ _MIN_ROWS = 10
 _MIN_RATIO = 3
 # A tail with no mistakes has such a gap with a chance of about exp(-_SURPRISE).
 _SURPRISE = 5.5
+# Codes for a missing value, of either sign, which may fill many rows.
+_NO_VALUE = 10.0 ** np.arange(2, 10) - 1
 
 
 def warn_of_wild_targets(truth: Array, predicted: Array, row_numbers: Array, row_word: str) -> bool:
@@ -37,7 +39,8 @@ def find_wild(truth: Array, predicted: Array) -> Array:
         return order[:0]
     gaps = -np.diff(np.log(distances[order]))
     spacings = gaps * np.arange(1, len(order))
-    most = max(len(order) // 10, min(3, len(order) // 5))
+    coded = np.isin(np.abs(truth[order]), _NO_VALUE).sum()
+    most = max(len(order) // 10, min(3, len(order) // 5)) + min(coded, len(order) // 2)
     for at in np.flatnonzero(gaps[:most] > np.log(_MIN_RATIO))[::-1]:
         below = spacings[at + 1 :][: min(max(len(order) // 10, 10), 50)]
         if spacings[at] > _SURPRISE * max(below.mean(), 0.2):

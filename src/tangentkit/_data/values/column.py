@@ -96,7 +96,8 @@ class TextColumn:
 
     def mixed_units(self) -> list[int]:
         """The rows that show more than one unit. A few sizes, as 500 ml and 1 l, are categories."""
-        if self._other_unit is None or self._are_few(self._filled.sum(), self._filled):
+        filled = self._filled
+        if not self._measures or self._other_unit is None or self._are_few(filled.sum(), filled):
             return []
         words = {self._commonest_measure, self._other_unit}
         return sorted(int(np.argmax(self._codes == word)) for word in words)

@@ -16,7 +16,10 @@ import pandas as pd
 from tangentkit._base.arrays import Array
 
 _SEPARATORS = " \xa0\u202f\u2009'’"
-_CURRENCY = r"(?:(?:US|[ACR])?\$|[€£¥₹₩₽₺₪฿]|USD|EUR|GBP|CHF|JPY|INR|kr\.?|zł|Kč)"
+CURRENCY = (
+    r"(?:(?:US|AU|CA|HK|NZ|[ACRS])?\$|[€£¥₹₩₽₺₪฿₦₱₫₴]|USD|EUR|GBP|CHF|JPY|INR|kr\.?|zł|Kč"
+    r"|(?:Rs\.?|AUD|BRL|CAD|CNY|DKK|HKD|MXN|NOK|NZD|PLN|SEK|SGD|ZAR)(?=\s))"
+)
 _SIGNS = "-+−–"
 
 _ZONE = r" ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)"
@@ -56,10 +59,10 @@ def _pattern(decimal: str) -> str:
     # Indian grouping has pairs before the last three digits.
     whole = rf"(?:\d++|[1-9]\d{{0,2}}(?:{groups}\d{{3}})+|[1-9]\d?(?:{groups}\d\d)+{groups}\d{{3}})"
     digits = rf"(?:{whole}(?:{mark}\d*+)?|{mark}\d++)(?:[eE][{_SIGNS}]?\d{{1,99}})?"
-    amount = rf"(?:{_CURRENCY}\s*)?{digits}(?:\s*(?:{_CURRENCY}|%))?"
+    amount = rf"(?:{CURRENCY}\s*)?{digits}(?:\s*(?:{CURRENCY}|%))?"
     sign = f"[{_SIGNS}]"
     infinite = r"(?i:inf|infinity|∞)"
-    return rf"{sign}?(?:{amount}|{infinite})|{_CURRENCY}\s*{sign}{digits}|\({amount}\)|{digits}-"
+    return rf"{sign}?(?:{amount}|{infinite})|{CURRENCY}\s*{sign}{digits}|\({amount}\)|{digits}-"
 
 
 _PATTERNS = {decimal: re.compile(_pattern(decimal)) for decimal in ".,"}
@@ -69,7 +72,7 @@ NUMERAL = re.compile(r"(?i)[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|i
 # The commonest case, which spares the slow patterns. 1.234 could have a thousands separator.
 _POINT_ONLY = re.compile(r"-?[0-9]++\.(?:[0-9]{4,}+|[0-9]{1,2})")
 
-_DECORATION = re.compile(rf"{_CURRENCY}|[{_SEPARATORS})]|[^\S\n]")
+_DECORATION = re.compile(rf"{CURRENCY}|[{_SEPARATORS})]|[^\S\n]")
 _PLAIN = str.maketrans({"−": "-", "–": "-", "(": "-", "∞": "inf"})
 
 

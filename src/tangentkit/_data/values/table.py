@@ -1,5 +1,6 @@
 """Reading a file's columns as their types, with notes and errors that name the line."""
 
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from tangentkit._base.errors import InputError, count, listing
 from tangentkit._data.names import quoted
 from tangentkit._data.reading import Cells, ReadOptions
 from tangentkit._data.values.column import Kind, TextColumn, only, proved_decimals, proved_orders
-from tangentkit._data.values.spelling import MISSING_IN_TEXT, is_value, whole_as_integers
+from tangentkit._data.values.spelling import CURRENCY, MISSING_IN_TEXT, is_value, whole_as_integers
 from tangentkit._data.values.units import has_unit
 
 _PARSED_KINDS: dict[str, Kind] = {**dict.fromkeys("iuf", "number"), "b": "boolean", "M": "date"}
@@ -185,6 +186,10 @@ class _TableReader:
         self._noting_strays(name, numbers)
         if column.words.str.endswith("%").any():
             self._notes.append(f"Percentages in {quoted(name)} were read as fractions of 1.")
+        signs = set(re.findall(CURRENCY, " ".join(column.words[column.are_numbers(decimal)])))
+        if len(signs) > 1:
+            mixed = listing(sorted(signs))
+            self._notes.append(f"Column {quoted(name)} mixes {mixed}, which were not converted.")
         return self._finished(name, numbers), ColumnType(kind, decimal, unit=unit)
 
     def _require_same_unit(self, name: str, numbers: Array) -> None:

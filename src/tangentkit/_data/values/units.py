@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tangentkit._data.values.spelling import NUMBER
 
 _UNIT = r"""(?:(?:sq|cu|fl|square|cubic)\.? )?(?:[^\W\d_]|[°/"'″′]){1,16}(?:\^?[23])?\.?"""
+_UNIT += "(?: old| ago| per [a-z]+)?"
 _MEASURE = re.compile(rf"(.{{0,40}}?\d)(\s*)({_UNIT})(\s*\d[\d.]*\s*(?:{_UNIT})?)?")
 # Any word may be a unit. These are sure enough to tell 16GB from 4WD, and to refuse a mixture.
 _COMMON = re.compile(
@@ -42,7 +43,8 @@ def split_measure(word: str) -> Measure | None:
 
 def unit_key(unit: str) -> str:
     """Return a key that is the same for lb, LB and lbs."""
-    return re.sub(r"(?<=ch)es$|(?<=[^/]{2})s$", "", unit.casefold().replace(".", ""))
+    key = re.sub(r"\.| old$| ago$", "", unit.casefold()).replace(" per ", "/")
+    return re.sub(r"(?<=ch)es$|(?<=[^/]{2})s$", "", key)
 
 
 def is_common(unit: str) -> bool:
