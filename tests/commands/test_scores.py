@@ -219,3 +219,11 @@ def test_mistakes(visits, change, options, message):
 
 def test_mixed_currencies_are_named(visits):
     assert "'x' mixes $ and ¥" in fit(visits.assign(x=[f"{'$¥'[k % 2]}{k}" for k in range(96)]))
+
+
+def test_a_class_of_one_row_is_named_and_not_offered_weights(visits):
+    y = np.where(visits.x > 0, "high", "low")
+    y[3] = "hihg"
+    output = fit(visits.assign(y=y), "--drop", "who")
+    assert "misspelling: 'hihg' on line 5" in output
+    assert "--class-weight" not in output

@@ -39,3 +39,8 @@ def test_it_is_saved(class_weight, tmp_path):
 def test_bad_weights_are_named(class_weight):
     with pytest.raises(ValueError, match="class_weight"):
         fitted(class_weight)
+
+
+def test_booleans_are_weighted_by_0_and_1():
+    estimator = tk.NTKClassifier(tk.MLP(), class_weight={0: 1, 1: 5}).fit(X[TRAIN], y[TRAIN] == 7)
+    assert_allclose(estimator.predict_proba(X[:9]), fitted({7: 5}).predict_proba(X[:9]))

@@ -74,7 +74,7 @@ def read_class_weight(given: Any, classes: Array, totals: Array) -> Array | None
     if given is None:
         return None
     if isinstance(given, Mapping):
-        labels = pd.Index(classes)
+        labels = dict.fromkeys(pd.Index(classes))  # As in scikit-learn, the key 1 is also True.
         # A fold of a cross-validation may lack a class, so other keys alone are no error.
         unknown = [key for key in given if key not in labels]
         if unknown and len(given) - len(unknown) < len(labels):

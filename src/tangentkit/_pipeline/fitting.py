@@ -10,7 +10,7 @@ import pandas as pd
 
 from tangentkit._base import flags
 from tangentkit._base.arrays import Array
-from tangentkit._base.errors import InputError, count, warn
+from tangentkit._base.errors import InputError, count, listing, warn
 from tangentkit._data.dataset import Dataset
 from tangentkit._data.encoding import ColumnReading, TableEncoder
 from tangentkit._data.leaks import warn_of_leaks
@@ -153,6 +153,10 @@ def _training_set(
         what = f"one of {len(labels):,} classes"
         if len(labels) > max(len(rows) / 2, 10):
             warn("Most classes have only one row. Check --target and --task.")
+        elif len(lone := np.flatnonzero(np.bincount(truth)[truth] == 1)):
+            word, numbers = dataset.row_word, dataset.row_numbers[rows]
+            places = (f"{quoted(labels[truth[at]])} on {word} {numbers[at]}" for at in lone)
+            notes.append(f"A class with one row may be a misspelling: {listing(places, 5)}.")
     notes.append(f"Fitted on {count(len(rows), 'row')} to predict {target.name!r}, {what}.")
     if dataset.groups is not None:
         groups = group_numbers(

@@ -9,6 +9,9 @@ from tangentkit._base.arrays import Array, column_units
 from tangentkit._estimators.classifier import NTKClassifier
 from tangentkit._estimators.regressor import NTKRegressor
 
+# Weighting up a smaller class gives little but false alarms.
+_MIN_ROWS_TO_WEIGHT = 5
+
 
 @dataclass(frozen=True)
 class QuantityScore:
@@ -62,7 +65,8 @@ class ClassScore:
     def overlooked(self) -> Array:
         """The rare classes that are predicted less than a third as often as they occur."""
         sizes = self.confusion.sum(axis=1)
-        return np.flatnonzero((3 * self.confusion.sum(axis=0) < sizes) & (3 * sizes < sizes.max()))
+        is_rare = (sizes >= _MIN_ROWS_TO_WEIGHT) & (3 * sizes < sizes.max())
+        return np.flatnonzero(is_rare & (3 * self.confusion.sum(axis=0) < sizes))
 
     @property
     def skill(self) -> float:
