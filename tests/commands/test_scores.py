@@ -227,3 +227,18 @@ def test_a_class_of_one_row_is_named_and_not_offered_weights(visits):
     output = fit(visits.assign(y=y), "--drop", "who")
     assert "misspelling: 'hihg' on line 5" in output
     assert "--class-weight" not in output
+
+
+def test_scoring_the_training_rows_is_pointed_out(visits):
+    visits[48:].assign(y=[9999, *visits.y[49:]]).to_csv("test.csv", index=False)
+    output = fit(visits[:72], "--drop", "who", "--test", "test.csv")
+    assert "50% of these rows have the same features as a training row" in output
+    assert "Warning: --test test.csv: 1 target is far" in output
+    assert "100% of these rows" in predict(visits[:72])
+    assert "training row" not in predict(visits[72:])
+
+
+def test_kept_numbers_need_no_apostrophe(visits):
+    fit(visits, "--drop", "who")
+    predict(visits[:4].assign(id=["-5%", "-1,234.5", "-5%+A1", "-1,A1"]), "--keep", "id")
+    assert pd.read_csv("predictions.csv").id.tolist() == ["-5%", "-1,234.5", "'-5%+A1", "'-1,A1"]

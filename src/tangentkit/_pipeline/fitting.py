@@ -1,6 +1,7 @@
 """From a data set as read to a saved model, and its scores."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import pandas as pd
 
 from tangentkit._base import flags
 from tangentkit._base.arrays import Array
-from tangentkit._base.errors import InputError, count, listing, warn
+from tangentkit._base.errors import InputError, collected_warnings, count, listing, warn
 from tangentkit._data.dataset import Dataset
 from tangentkit._data.encoding import ColumnReading, TableEncoder
 from tangentkit._data.leaks import warn_of_leaks
@@ -33,7 +34,7 @@ from tangentkit._data.wild_targets import warn_of_wild_targets
 from tangentkit._estimators.classifier import NTKClassifier
 from tangentkit._estimators.regressor import NTKRegressor
 from tangentkit._pipeline.importance import Importance, column_importance
-from tangentkit._pipeline.outputs import predict_outputs
+from tangentkit._pipeline.outputs import note_seen_rows, predict_outputs
 from tangentkit._pipeline.refits import score_latest, warn_of_groups
 from tangentkit._pipeline.scoring import Score, score_held_out
 from tangentkit._pipeline.training_set import TrainingSet
@@ -80,6 +81,7 @@ def fit_dataset(
         training = replace(training, parameters=parameters | {"class_weight": class_weight})
     # What can be refused is read before the long work.
     test_notes: list[str] = []
+    tested = None
     if test:
         new, new_truth = _read_test(test, dataset, training, labels, reading, test_notes)
     latest, latest_labels = None, labels
@@ -103,7 +105,10 @@ def fit_dataset(
             warn_of_groups(training, readings, held_out)
         if not held_out.says_little:
             importance = column_importance(estimator, X)
-    tested = predict_outputs(estimator, new.features).score(new_truth) if test else None
+    if test:
+        with _about(test):
+            tested = predict_outputs(estimator, new.features).score(new_truth)
+        note_seen_rows(estimator, new.features, test_notes)
     out.parent.mkdir(parents=True, exist_ok=True)
     save(estimator, out)
     return Fit(
@@ -196,7 +201,7 @@ def _read_test(
     readings = () if dataset.is_image else TableEncoder.fit(training.X).describe()
     schema = _schema(dataset, readings, labels)
     new = read_new_rows(path, schema, reading)
-    with errors_at(f"{flags.TEST} {path}:"):
+    with _about(path):
         if new.target is None:
             raise InputError(
                 f"The file lacks the target, {quoted(str(dataset.target.name))}, so it cannot be "
@@ -205,6 +210,16 @@ def _read_test(
         notes += new.notes
         truth = read_truth(new.target, schema, reading, notes)
     return new, new.aligned(truth, np.nan)
+
+
+@contextmanager
+def _about(test: Path) -> Iterator[None]:
+    """Tell the test file's errors and warnings from the training file's."""
+    place = f"{flags.TEST} {test}:"
+    with collected_warnings() as held, errors_at(place):
+        yield
+    for message, category in held:
+        warn(f"{place} {message}", category)
 
 
 def _as_classes(target: "pd.Series[Any]") -> Array:

@@ -14,8 +14,10 @@ from tangentkit._estimators.intervals import PredictionInterval
 from tangentkit._estimators.preprocessing import Table
 from tangentkit._estimators.regressor import NTKRegressor
 from tangentkit._pipeline.scoring import Score, score_classes, score_quantity
+from tangentkit._solvers.rows import drawn
 
 _INTERVAL = ("prediction", "lower", "upper")
+_ROWS_CHECKED = 1000
 
 
 @dataclass(frozen=True)
@@ -76,3 +78,16 @@ def predict_outputs(
     if coverage is not None:
         raise InputError("--coverage is for regression, but this model predicts classes.")
     return Probabilities(estimator.predict_proba(X), estimator._class_weights)
+
+
+def note_seen_rows(
+    estimator: NTKClassifier | NTKRegressor, X: pd.DataFrame | Array, notes: list[str]
+) -> None:
+    """Say if scored rows were trained on, unless most training rows are themselves repeats."""
+    if isinstance(X, pd.DataFrame) and estimator._duplicates is None:
+        rows = estimator._preprocessor.transform(X.iloc[drawn(len(X), _ROWS_CHECKED)])
+        if (share := np.mean(estimator._blend.locate(np.asarray(rows)) >= 0)) >= 0.1:
+            notes.append(
+                f"{share:.0%} of these rows have the same features as a training row, so new rows "
+                "may score worse."
+            )

@@ -23,12 +23,12 @@ from tangentkit._data.values.table import ColumnType
 from tangentkit._estimators.classifier import NTKClassifier
 from tangentkit._estimators.preprocessing import Table
 from tangentkit._estimators.regressor import NTKRegressor
-from tangentkit._pipeline.outputs import Intervals, Probabilities, predict_outputs
+from tangentkit._pipeline.outputs import Intervals, Probabilities, note_seen_rows, predict_outputs
 from tangentkit._pipeline.scoring import Score
 from tangentkit._storage.saving import load
 
 _KINDS: dict[str, Kind] = {"number": "number", "date": "date"}
-_NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"[-+]?[.,]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?%?")
 # Where the separator is a semicolon or a tab, a spreadsheet starts a new cell after one.
 _FORMULA = re.compile(r'(^|[;\t\r\n])(?=[\s"]*[-+=@＝＋－＠].)', re.DOTALL)
 
@@ -75,8 +75,7 @@ def predict_file(
     writer.writerows(map(_inert, row) for row in zip(*columns.values(), strict=True))
     out.parent.mkdir(parents=True, exist_ok=True)
     write_text(out, text.getvalue())
-    # A model from Python has no record of its target, and may have several.
-    score = _score(rows, outputs, schema, options, notes) if estimator._schema else None
+    score = _score(estimator, rows, outputs, options, notes)
     return Predicted(len(rows.features), notes, schema.labels, score)
 
 
@@ -102,19 +101,21 @@ def _schema_of(estimator: NTKClassifier | NTKRegressor) -> Schema:
 
 
 def _score(
+    estimator: NTKClassifier | NTKRegressor,
     rows: NewRows,
     outputs: Intervals | Probabilities,
-    schema: Schema,
     options: ReadOptions,
     notes: list[str],
 ) -> Score | None:
-    if rows.target is None or rows.target.frame.isna().all(axis=None):
+    schema = estimator._schema  # A model from Python has no record of its target.
+    if schema is None or rows.target is None or rows.target.frame.isna().all(axis=None):
         return None
     try:
         truth = read_truth(rows.target, schema, options, notes)
     except InputError as error:  # The predictions do not need the target.
         notes.append(f"The file was not scored. {error}")
         return None
+    note_seen_rows(estimator, rows.features, notes)
     return outputs.score(rows.aligned(truth, np.nan))
 
 
