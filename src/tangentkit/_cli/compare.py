@@ -16,7 +16,7 @@ from tangentkit._cli.options import (
     reading_options,
     take_dataset,
 )
-from tangentkit._cli.terminal import printable, say, say_path, say_warning
+from tangentkit._cli.terminal import printable, say, say_notes, say_path, say_warning
 
 _LABEL = re.compile(r"^([^=(]*)=")
 
@@ -68,7 +68,7 @@ def compare(
     page = write_comparison(result, out)
     for warning in result.warnings:
         say_warning(warning)
-    say(" ".join(result.sample.notes))
+    say_notes(result.sample.notes)
     say()
     for line in result.comparison._table().splitlines():
         click.echo(printable(line))

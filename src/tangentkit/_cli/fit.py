@@ -26,7 +26,7 @@ from tangentkit._cli.options import (
     take_dataset,
     target_options,
 )
-from tangentkit._cli.terminal import say, say_path
+from tangentkit._cli.terminal import say, say_notes, say_path
 
 if TYPE_CHECKING:
     from tangentkit._data.encoding import ColumnReading
@@ -91,14 +91,15 @@ def fit(
             dataset, out, reading=reading, model=architecture, alpha=ridge, solver=chosen, **options
         )
 
-    say(" ".join(fitted.notes))
-    if fitted.test_notes:
-        say()
-        say("The test file: " + " ".join(fitted.test_notes))
+    say_notes(fitted.notes)
     if not dataset.is_image and fitted.estimator.columns_:
         _say_columns(fitted.estimator.columns_)
     if fitted.importance:
         _say_importance(fitted.importance)
+    if fitted.test_notes:
+        say()
+        say("The test file", bold=True)
+        say_notes(fitted.test_notes, indent="  ")
     _say_scores(fitted, is_grouped=group is not None)
     _say_solver(fitted)
     say()

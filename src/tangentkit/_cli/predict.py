@@ -16,7 +16,7 @@ from tangentkit._cli.options import (
     place_options,
     reading_options,
 )
-from tangentkit._cli.terminal import say, say_path
+from tangentkit._cli.terminal import say, say_notes, say_path
 
 
 @click.command(context_settings={"show_default": True})
@@ -70,10 +70,8 @@ def predict(
         max_bytes=max_bytes,
         device=device,
     )
-    if predicted.notes:
-        say(" ".join(predicted.notes))
+    say_notes(predicted.notes)
     if score := predicted.score:
         say_score("This file's", score, predicted.labels, f", on {count(score.n_rows, 'row')}")
         say()
-    written = count(predicted.n_rows, "row")
-    say_path(f"The predictions for {written} are in", out)
+    say_path(f"The predictions for {count(predicted.n_rows, 'row')} are in", out)

@@ -3,7 +3,7 @@
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -26,7 +26,16 @@ def line_width() -> int:
 
 
 def say(text: str = "", *, indent: str = "", bold: bool = False) -> None:
-    lines = textwrap.fill(
+    click.secho(_wrapped(text, indent), bold=bold or None)
+
+
+def say_notes(notes: Iterable[str], indent: str = "") -> None:
+    for note in notes:
+        say(note, indent=indent)
+
+
+def _wrapped(text: str, indent: str = "") -> str:
+    return textwrap.fill(
         printable(text),
         line_width(),
         initial_indent=indent,
@@ -34,7 +43,6 @@ def say(text: str = "", *, indent: str = "", bold: bool = False) -> None:
         break_long_words=False,
         break_on_hyphens=False,
     )
-    click.secho(lines, bold=bold or None)
 
 
 def say_path(text: str, path: Path) -> None:
@@ -43,8 +51,10 @@ def say_path(text: str, path: Path) -> None:
 
 
 def say_warning(text: str) -> None:
+    """It is wrapped for a terminal, and one line in a log."""
     # Looked up now, because the progress bars stand in for it while they are shown.
-    click.echo(f"Warning: {printable(text)}", file=sys.stderr)
+    stream, line = sys.stderr, printable(f"Warning: {text}")
+    click.echo(_wrapped(line) if stream.isatty() else line, file=stream)
 
 
 class _TimeLeft(ProgressColumn):
