@@ -291,9 +291,15 @@ class NTKEstimator(Picklable, BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def _from_state(cls, state: Any) -> Self:
-        self = cls(**parameters_from_state(state["parameters"]))
-        Settings.of(self)
-        self._fit_from_state(state)
+        try:
+            self = cls(**parameters_from_state(state["parameters"]))
+            Settings.of(self)
+            self._fit_from_state(state)
+        except InputError:
+            raise
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            message = f"The saved model is damaged ({error!r:.200}). Fit it again."
+            raise InputError(message) from error
         return self
 
     def _fit_from_state(self, state: State) -> None:
