@@ -188,6 +188,7 @@ def test_units_are_read_in_training_and_held_to_afterwards(visits):
     assert f"R²: {expected.loo_score_:.3f}" in fit(worded)
     for new in (table, worded):
         assert f"R²: {expected.score(table, table.y):.3f}" in predict(new)
+        np.testing.assert_allclose(tk.load("model.npz").predict(new), expected.predict(table))
     Path("new.csv").write_text("x,day\n3 lb,1\n")
     assert "'3 lb' on line 2, but in training" in refusal("predict", "model.npz", "new.csv")
 

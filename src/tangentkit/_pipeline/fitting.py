@@ -32,6 +32,7 @@ from tangentkit._data.target import (
 from tangentkit._data.values.spelling import label_text, whole_as_integers
 from tangentkit._data.wild_targets import warn_of_wild_targets
 from tangentkit._estimators.classifier import NTKClassifier
+from tangentkit._estimators.preprocessing import Table
 from tangentkit._estimators.regressor import NTKRegressor
 from tangentkit._pipeline.importance import Importance, column_importance
 from tangentkit._pipeline.outputs import note_seen_rows, predict_outputs
@@ -109,6 +110,9 @@ def fit_dataset(
         with _about(test):
             tested = predict_outputs(estimator, new.features).score(new_truth)
         note_seen_rows(estimator, new.features, test_notes)
+    if isinstance(table := estimator._preprocessor, Table):
+        units = {name: each.unit for name, each in dataset.column_types.items()}
+        estimator._preprocessor = replace(table, encoder=table.encoder.with_units(units))
     out.parent.mkdir(parents=True, exist_ok=True)
     save(estimator, out)
     return Fit(

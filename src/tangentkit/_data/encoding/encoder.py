@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -141,6 +142,14 @@ class TableEncoder:
     def number_rules(self) -> dict[int, Number]:
         """Return, by column, what training needed to read numbers from text."""
         return {k: rule for k, rule in self._rules.items() if isinstance(rule, Number)}
+
+    def with_units(self, units: Mapping[str, str | None]) -> TableEncoder:
+        """Also read the units that a file's reader took off these columns before training."""
+        numbers, rules = self.number_rules(), dict(self._rules)
+        for k, reading in enumerate(self._readings):
+            if reading.kind == "number" and (unit := units.get(reading.name)):
+                rules[k] = replace(numbers.get(k, Number()), unit=unit)
+        return replace(self, _rules=dict(sorted(rules.items())))
 
     @property
     def n_outputs(self) -> int:
