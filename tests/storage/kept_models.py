@@ -1,6 +1,7 @@
 """The saved models in tests/data/models, which every later release must open.
 
-Run this file to add any that are missing. Never remake one: users have files just like it.
+Run this file with `RELEASE` to add any that are missing. Never remake one: users have files just
+like it.
 """
 
 import json
@@ -15,8 +16,21 @@ from tangentkit import layers as L
 from tangentkit._cli.main import main
 
 FOLDER = Path(__file__).parents[1] / "data" / "models"
-TABLE = FOLDER / "table.csv"
-COMMAND_TARGETS = {"command": "grade", "command-regressor": "price"}
+TABLE, UNITS = FOLDER / "table.csv", FOLDER / "units.csv"
+COMMAND_TARGETS = {"command": "grade", "command-regressor": "price", "command-units": "price"}
+RELEASE = "0.2.0"
+NEW_IN_RELEASE = "widening-regressor", "weighted-groups", "command-units"
+
+
+def table_of(name):
+    return UNITS if name == "command-units" else TABLE
+
+
+def write_units():
+    table = pd.read_csv(TABLE).drop(columns="grade")
+    table["size"] = table["size"].map("{} kg".format, na_action="ignore")
+    table["price"] = table["price"].map("{} million".format)
+    table.to_csv(UNITS, index=False, lineterminator="\n")
 
 
 def write_table():
@@ -64,7 +78,13 @@ def examples():
     )
     mask = np.arange(4) < 2 + np.arange(12)[:, None] % 3
     graphs = tk.Samples(pixels[:, 0], mask, pixels[..., 0] > 100)
+    # Enough rows for learnt weights, and errors that grow with the prediction.
+    wide = many[:122]
+    growing = np.exp(2 * wide[:, 0] * wide[:, 1]) * (1 + np.cos(np.arange(122) ** 2) / 2)
+    weighted = tk.NTKClassifier(tk.MLP(bias_std=0.5), class_weight={"rare": 4})
     return {
+        "widening-regressor": (tk.NTKRegressor(), wide, growing),
+        "weighted-groups": (weighted, many[:40], np.where(many[:40, 0] > 0.7, "rare", "usual")),
         "graph-stack": (tk.NTKRegressor(graph_stack), graphs, rows[:, 0]),
         "table-classifier": (tk.NTKClassifier(), X, np.where(table.price > 4, "dear", "cheap")),
         "table-regressor": (tk.NTKRegressor(), X, table.price),
@@ -92,6 +112,13 @@ def examples():
     }
 
 
+def fitted(name):
+    """Fit an example on all but its last two rows."""
+    estimator, X, y = examples()[name]
+    groups = np.arange(len(y) - 2) // 4 if "groups" in name else None
+    return estimator.fit(X[:-2], y[:-2], groups=groups)
+
+
 def answers(estimator, X):
     found = {"prediction": estimator.predict(X), "loo": estimator.loo_predictions_}
     if hasattr(estimator, "classes_"):
@@ -105,18 +132,20 @@ def _command(*arguments):
 
 
 def add_missing():
-    FOLDER.mkdir(exist_ok=True)
+    assert tk.__version__ == RELEASE, f"Run this with release {RELEASE}."
     if not TABLE.exists():
         write_table()
-    for name, (estimator, X, y) in examples().items():
+    if not UNITS.exists():
+        write_units()
+    for name, (_, X, _) in examples().items():
         if not (path := FOLDER / f"{name}.npz").exists():
-            tk.save(estimator.fit(X[:-2], y[:-2]), path)
+            tk.save(estimator := fitted(name), path)
             expected = {key: value.tolist() for key, value in answers(estimator, X[-4:]).items()}
             path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
     for name, target in COMMAND_TARGETS.items():
         if not (path := FOLDER / f"{name}.npz").exists():
-            _command("fit", TABLE, "--target", target, "--out", path)
-            _command("predict", path, TABLE, "--out", path.with_suffix(".csv"))
+            _command("fit", table_of(name), "--target", target, "--out", path)
+            _command("predict", path, table_of(name), "--out", path.with_suffix(".csv"))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""The pickles in tests/data/pickles, which release 0.1.0 wrote and every later one must open.
+"""The pickles in tests/data/pickles, which every later release must open.
 
-To add any that are missing, run `python -m storage.kept_pickles` with that release and tests/ on
-the path. Never remake one: users have files just like it.
+To add any that are missing, run `python -m storage.kept_pickles` with `kept_models.RELEASE` and
+tests/ on the path. Never remake one: users have files just like it.
 """
 
 import dataclasses
@@ -35,6 +35,7 @@ ROWS = np.cos(np.arange(60.0).reshape(20, 3) ** 2)
 IMAGES = np.cos(np.arange(6 * 32.0).reshape(6, 4, 4, 2) ** 2)
 MANY = np.cos(np.arange(1200.0).reshape(400, 3) ** 2)
 Y, CLASSES = np.sin(2 * ROWS[:, 0]) + ROWS[:, 1], np.arange(20) % 3
+_LATER = {"graph-stack", *kept_models.NEW_IN_RELEASE}
 OWN = L.Elementwise(cubic, cubic_slope)
 DENSE_LAYERS = (
     *(L.Flatten(), L.Dense(1.2, 0.1), L.LayerNorm(), L.LeakyRelu(0.2), L.Dense(), L.Erf()),
@@ -61,6 +62,11 @@ ARCHITECTURES = {
 
 
 def _samples(name):
+    if "graph" in name:
+        graphs = kept_models.examples()["graph-stack"][1]
+        return tk.Samples(graphs.X / 251, graphs.mask, graphs.adjacency)
+    if "precomputed" in name:
+        return np.arange(len(ROWS))
     return IMAGES if "conv" in name else ROWS
 
 
@@ -106,13 +112,18 @@ def _step(module, monitor):
     monitor.record()
 
 
+def _saved_models(names):
+    for name in names:
+        if name in kept_models.COMMAND_TARGETS:
+            yield f"model-{name}.pkl", tk.load(kept_models.FOLDER / f"{name}.npz")
+        else:
+            yield f"model-{name}.pkl", kept_models.fitted(name)
+
+
 def _estimators():
     from distributed import Client
 
-    for name, (estimator, X, y) in kept_models.examples().items():
-        yield f"model-{name}.pkl", estimator.fit(X[:-2], y[:-2])
-    for name in kept_models.COMMAND_TARGETS:
-        yield f"model-{name}.pkl", tk.load(kept_models.FOLDER / f"{name}.npz")
+    yield from _saved_models({*kept_models.examples(), *kept_models.COMMAND_TARGETS} - _LATER)
     model, solver = tk.MLP(), tk.ConjugateGradients(max_iterations=50)
     yield "unfitted.pkl", tk.NTKClassifier(model, solver=solver, dtype=np.float32, random_state=3)
     weights, seed = np.arange(20) % 4, np.random.RandomState(0)
@@ -193,6 +204,35 @@ def _pytorch():
     yield "monitor.pt", watched
 
 
+def _recipes_and_questions():
+    recipe = tk.Recipe(0.01, 6, "cross_entropy", "adamw", weight_decay=0.1, batch_size=8)
+    network, validation = tk.MLP().build(3, 8, 3, random_state=0), (-ROWS, CLASSES)
+    a = tk.analyze(network, ROWS)
+    histories = network.train_with(ROWS, CLASSES, recipe, validation), a.simulate(CLASSES, recipe)
+    yield "recipes.pkl", [recipe, *histories, a.sweep(CLASSES, [recipe], validation)]
+    a = tk.analyze(tk.MLP(), ROWS)
+    questions = a.leave_one_out(CLASSES), a.influence(Y, -ROWS[:2]), a.learning_curve(Y, [10, 40])
+    yield "questions.pkl", [*questions, a.posterior(Y, -ROWS[:2], covariance=True)]
+    kernel = tk.Precomputed(tk.MLP().ntk()(ROWS))
+    yield "precomputed.pkl", [kernel, tk.analyze(kernel, _samples("precomputed"))]
+    yield "kernel-module.pt", tangentkit.torch.KernelModule(tk.MLP(bias_std=0.3), trainable=True)
+
+
+def _new_layers():
+    model, X = kept_models.examples()["graph-stack"][0].model, _samples("graph")
+    network = model.build(X.shape[1:], 4, random_state=0)
+    yield "graph-samples.pkl", X[:2]
+    yield "graph-stack.pkl", [model, model.ntk(), network, network.ntk()]
+    yield "exported-graph-stack.pt", tangentkit.torch.export(network).eval()
+
+
+# What wrote each release's files.
+WRITERS = {
+    "0.1.0": (_estimators, _models, _analyses, _pytorch),
+    "0.2.0": (lambda: _saved_models(_LATER), _recipes_and_questions, _new_layers),
+}
+
+
 def answers(name, value):
     """Use an object as its owner would, and return what it says as plain values."""
     X, again = _samples(name), lambda *parts: [answers(name, part) for part in parts]
@@ -202,6 +242,8 @@ def answers(name, value):
         return again(*value.tolist()) if value.ndim else answers(name, value.item())
     if isinstance(value, tk.NTKClassifier | tk.NTKRegressor):
         return _estimator_answers(name, value)
+    if isinstance(value, tk.Samples):
+        return again(value.X, value.mask, value.adjacency)
     if isinstance(value, tk.Kernel):
         return again(repr(value), value(X[:3], X[2:5]), value.diag(X[:3]))
     if isinstance(value, tk.Architecture):
@@ -219,7 +261,11 @@ def answers(name, value):
         _step(value, value.monitor)
         return again(repr(value.monitor), value.monitor.result())
     if isinstance(value, torch.nn.Module):
-        outputs = value(torch.tensor(X))
+        given = {"X": X}
+        if isinstance(X, tk.Samples):
+            given = {"X": X.X, "mask": X.mask, "adjacency": X.adjacency}
+        tensors = {key: torch.tensor(array) for key, array in given.items()}
+        outputs = value(tensors.pop("X"), **tensors)
         slopes = torch.autograd.grad(outputs.sum(), next(value.parameters()))[0]
         return again(list(value.state_dict()), outputs.detach().numpy(), slopes.numpy())
     if hasattr(value, "fit"):
@@ -238,7 +284,7 @@ def _estimator_answers(name, estimator):
     if hasattr(estimator, "loo_score_"):
         X, example = ROWS, name.removeprefix("model-").partition(".")[0]
         if example in kept_models.COMMAND_TARGETS:
-            X = pd.read_csv(kept_models.TABLE, parse_dates=["sold"])
+            X = pd.read_csv(kept_models.table_of(example), parse_dates=["sold"])
         elif example == "kinds-of-column":
             X = _kinds_of_column()
         elif name.startswith("model-"):
@@ -273,10 +319,8 @@ def exports():
 
 
 def add_missing():
-    assert not hasattr(tk, "Samples"), "Run this with release 0.1.0."
-    if not (path := FOLDER / "exports.pickle").exists():
-        path.write_bytes(pickle.dumps(exports(), 4))
-    for group in (_estimators, _models, _analyses, _pytorch):
+    kept_models.add_missing()
+    for group in WRITERS[kept_models.RELEASE]:
         for name, value in group():
             if not (path := FOLDER / name).exists():
                 _dump(value, path)

@@ -1,4 +1,4 @@
-"""Pickles: those of release 0.1.0 open whole, and new ones name nothing private."""
+"""Pickles: those of earlier releases open whole, and new ones name nothing private."""
 
 import copy
 import io
@@ -20,6 +20,7 @@ import sklearn
 from matplotlib.figure import Figure
 from sklearn.base import clone
 from sklearn.utils.fixes import parse_version
+from storage.kept_models import RELEASE
 from storage.kept_pickles import FOLDER, ROWS, Y, answers, exports, load
 from storage.users_code import WithUnits
 
@@ -53,7 +54,7 @@ def private_names(data):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.parametrize("name", KEPT)
-def test_a_pickle_of_0_1_0_gives_its_answers_and_pickles_again_in_the_new_form(name):
+def test_a_kept_pickle_gives_its_answers_and_pickles_again_in_the_new_form(name):
     if name in FOREIGN and parse_version(sklearn.__version__) < parse_version("1.9"):
         pytest.skip("A later scikit-learn wrote it.")
     expected = json.loads((FOLDER / name).with_suffix(".json").read_text())
@@ -62,6 +63,12 @@ def test_a_pickle_of_0_1_0_gives_its_answers_and_pickles_again_in_the_new_form(n
     assert_same(answers(name, value), expected)
     assert private_names(unused) | private_names(pickle.dumps(value)) == set()
     assert_same(answers(name, pickle.loads(unused)), expected)
+
+
+@pytest.mark.skipif(tk.__version__ != RELEASE, reason=f"Release {RELEASE} writes them.")
+def test_this_release_has_its_pickles_and_they_name_nothing_private():
+    for name in ("model-command-units.pkl", "recipes.pkl", "questions.pkl", "graph-stack.pkl"):
+        assert private_names((FOLDER / name).read_bytes()) == set()
 
 
 def test_a_new_process_needs_no_import_to_open_them():
