@@ -69,6 +69,10 @@ def test_a_score_that_leans_on_a_group_is_flagged(visits, name):
     assert f"add --group '{name}'" in fit(visits)
 
 
+def test_a_panel_in_the_order_of_its_days_is_flagged(visits):
+    assert "add --group 'who'" in fit(visits.assign(who=visits.who + "z").sort_values("day"))
+
+
 def test_a_group_that_does_not_matter_is_not_flagged(visits):
     assert "Warning" not in fit(visits.assign(y=visits.day + visits.x))
 
@@ -81,6 +85,15 @@ def test_the_latest_rows_are_scored_and_then_all_are_fitted(visits, spell):
     guesses = by_hand().fit(early[["day", "x"]], early.y).predict(late)
     assert f"Latest rows' R²: {r2_score(late.y, guesses):.3f}, on 16 rows" in output
     assert len(tk.load("model.npz").held_out_rows_) == 96
+
+
+@pytest.mark.parametrize("layout", ["%m.%Y", "%m/%Y", "%b %Y", "%B-%Y", "%Y %b", "%Y%m%d"])
+def test_months_are_ordered_by_their_year_first(visits, layout):
+    months = pd.date_range("2019-01-01", periods=96, freq="MS")
+    table = pd.DataFrame({"when": months.strftime(layout), "x": visits.x, "y": visits.y})
+    guesses = by_hand().fit(table[["x"]][:77], table.y[:77]).predict(table[77:])
+    output = fit(table, "--time", "when", "--drop", "when")
+    assert f"R²: {r2_score(table.y[77:], guesses):.3f}, on 19 rows" in output
 
 
 def test_a_test_file_is_scored_as_predict_scores_it(visits):
@@ -175,6 +188,7 @@ def test_units_are_read_in_training_and_held_to_afterwards(visits):
     assert f"R²: {expected.loo_score_:.3f}" in fit(worded)
     for new in (table, worded):
         assert f"R²: {expected.score(table, table.y):.3f}" in predict(new)
+        np.testing.assert_allclose(tk.load("model.npz").predict(new), expected.predict(table))
     Path("new.csv").write_text("x,day\n3 lb,1\n")
     assert "'3 lb' on line 2, but in training" in refusal("predict", "model.npz", "new.csv")
 
@@ -187,6 +201,8 @@ def test_units_are_read_in_training_and_held_to_afterwards(visits):
         ({}, "--group y --target y", "is the target"),
         ({}, "--group hwo", "--group 'hwo' is not a column"),
         ({}, "--time who", "no order in time"),
+        ({"day": ["01022024", "31012024"] * 48}, "--time day", "dates with the year last"),
+        ({"day": None}, "--time day", "too few different times"),
         ({"day": 1}, "--time day", "too few different times"),
         ({"y": ["a"] * 5 * 16 + ["b"] * 16, "day": range(96)}, "--time day", "one class"),
         ({}, "--test bare.csv", "lacks the target, 'y'"),
@@ -200,3 +216,30 @@ def test_mistakes(visits, change, options, message):
     visits.assign(**change).to_csv("train.csv", index=False)
     assert message in refusal("fit", "train.csv", *options.split())
     assert not Path("model.npz").exists()
+
+
+def test_mixed_currencies_are_named(visits):
+    assert "'x' mixes $ and ¥" in fit(visits.assign(x=[f"{'$¥'[k % 2]}{k}" for k in range(96)]))
+
+
+def test_a_class_of_one_row_is_named_and_not_offered_weights(visits):
+    y = np.where(visits.x > 0, "high", "low")
+    y[3] = "hihg"
+    output = fit(visits.assign(y=y), "--drop", "who")
+    assert "misspelling: 'hihg' on line 5" in output
+    assert "--class-weight" not in output
+
+
+def test_scoring_the_training_rows_is_pointed_out(visits):
+    visits[48:].assign(y=[9999, *visits.y[49:]]).to_csv("test.csv", index=False)
+    output = fit(visits[:72], "--drop", "who", "--test", "test.csv")
+    assert "50% of these rows have the same features as a training row" in output
+    assert "Warning: --test test.csv: 1 target is far" in output
+    assert "100% of these rows" in predict(visits[:72])
+    assert "training row" not in predict(visits[72:])
+
+
+def test_kept_numbers_need_no_apostrophe(visits):
+    fit(visits, "--drop", "who")
+    predict(visits[:4].assign(id=["-5%", "-1,234.5", "-5%+A1", "-1,A1"]), "--keep", "id")
+    assert pd.read_csv("predictions.csv").id.tolist() == ["-5%", "-1,234.5", "'-5%+A1", "'-1,A1"]
