@@ -1,8 +1,10 @@
 """Five convolutions, 28 × 28; best wall time in turns with jitted float64 neural-tangents."""
 
+from functools import partial
+
 import numpy as np
 from harness import Row, peak_bytes, seconds
-from kernel_peer import race
+from kernel_peer import myrtle, race
 
 import tangentkit as tk
 
@@ -27,3 +29,8 @@ def measure(options):
         extra = peak_bytes(lambda: kernel(images)) - 8 * len(images) ** 2  # noqa: B023
         what = f"Memory beyond the data and result with {layer}"
         yield Row(what, extra / 1e6, " MB", at_most=200, detail=f"{len(images)} images")
+    X, Z = np.random.default_rng(0).standard_normal((2, 4, 32, 32, 3), np.float32)
+    model, layers = myrtle(3, 3, 3)
+    ours, theirs, gap = race(options, partial(model.ntk(), dtype="float32"), layers, X, Z)
+    detail = f"4 × 4 entries of 32 × 32; {seconds(ours, theirs)}; relative gap {gap:.0e}"
+    yield Row("Speed-up on Myrtle-10, with both in float32", theirs / ours, "×", 20, detail=detail)

@@ -100,3 +100,16 @@ def test_running_jobs_stop_when_their_pool_is_left():
         started.wait(10)
     assert started.is_set()
     assert not finished
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e-18, 1e17])
+def test_large_pooled_kernels_keep_float32s_digits(scale):
+    conv = tk.layers.Conv(weight_std=1.4), tk.layers.Relu()
+    pools = tk.layers.AvgPool(2), *conv, tk.layers.GlobalAvgPool()
+    kernel = tk.Sequential(conv * 2, pools, tk.layers.Dense()).ntk()
+    X = np.random.default_rng(0).random((4, 16, 16, 1))
+    X[1], X[2], X[3, 4:] = X[0], 0, 0.5
+    exact, single = kernel(scale * X), kernel(scale * X, dtype="float32")
+    np.testing.assert_allclose(single, exact, rtol=1e-6)
+    # Only at ordinary scales is the arithmetic itself narrower.
+    assert np.array_equal(single, exact.astype(np.float32)) == (scale != 1)

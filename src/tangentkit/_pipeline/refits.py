@@ -34,7 +34,7 @@ def score_latest(training: TrainingSet, earlier: Array, latest: Array) -> Score:
     with collected_warnings(), errors_at(f"In scoring the latest rows for {flags.TIME}:"):
         outputs = predict_outputs(before.fit(), training.take(latest).X)
     truth = training.truth[latest]
-    if training.classes is not None:
+    if training.classes is not None and before.classes is not None:
         # A class that only the latest rows have is -1.
         truth = pd.Index(before.classes).get_indexer(pd.Index(training.classes[truth]))
         if (truth < 0).all():

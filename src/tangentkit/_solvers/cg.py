@@ -18,11 +18,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from tangentkit._base.arrays import Array, column_units
 from tangentkit._base.errors import ConvergenceWarning, count, warn
-from tangentkit._base.namespace import (
-    AnyArray,
-    namespace,
-    to_numpy,
-)
+from tangentkit._base.namespace import AnyArray, namespace, to_numpy
 from tangentkit._base.progress import task
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.validation import as_count

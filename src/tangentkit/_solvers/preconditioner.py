@@ -13,13 +13,7 @@ import numpy as np
 
 from tangentkit._base.arrays import Array, spans
 from tangentkit._base.blas import serial_blas
-from tangentkit._base.namespace import (
-    AnyArray,
-    in_float64,
-    like,
-    namespace,
-    units_of,
-)
+from tangentkit._base.namespace import AnyArray, in_float64, like, namespace, units_of
 from tangentkit._base.samples import AnySamples
 from tangentkit._base.threads import parallel_map
 from tangentkit._device.choice import device_of
