@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from tangentkit._data.dataset import bundled_digits
 from tangentkit._report.drawing import _STYLE
 from tangentkit._report.findings import investigate
-from tangentkit._report.page import _training
+from tangentkit._report.plots import draw_training
 from tangentkit._report.settings import Settings
 
 
@@ -16,7 +16,7 @@ def draw(settings: Settings, path: Path) -> None:
     findings = investigate(bundled_digits(), settings)
     with mpl.rc_context({**_STYLE, "text.parse_math": True}):
         figure = Figure(figsize=(9, 2.5), layout="constrained")
-        _training(findings, *figure.subplots(1, 2))
+        draw_training(findings, *figure.subplots(1, 2))
         figure.savefig(path, dpi=130)
 
 

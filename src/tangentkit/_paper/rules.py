@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tangentkit._base.arrays import Array
-from tangentkit._report.sentences import about
+from tangentkit._report.wording import about
 
 HOLDS, LOOSE, FAILS, UNTESTABLE = "holds", "loose", "fails", "untestable"
 

@@ -21,8 +21,8 @@ from tangentkit._report.drawing import GREEN, GREY, ORANGE, inline, svg
 from tangentkit._report.html import caught_warnings, render, write_page
 from tangentkit._report.page import data_record
 from tangentkit._report.preparation import Sample, prepare
-from tangentkit._report.sentences import score_text
 from tangentkit._report.settings import FAN_IN_NOTE, Sampling, row_length, row_limit
+from tangentkit._report.wording import guess_text, score_text
 
 _MAX_ROWS = 2000
 _FOR_ANY = (TwoLayer(), MLP(hidden_layers=1, bias_std=0.5), MLP(), MLP(hidden_layers=5))
@@ -111,8 +111,7 @@ def write_comparison(result: DatasetComparison, folder: Path) -> Path:
 
 def verdict(comparison: Comparison) -> str:
     best, metric = comparison.best, comparison.metric
-    guess = "the commonest class" if metric == "accuracy" else "the mean"
-    baseline = f"Always guessing {guess} scores {score_text(metric, comparison.baseline)}."
+    baseline = guess_text(metric, comparison.baseline)
     if not comparison.beats_baseline:
         return f"{NO_WINNER} {baseline}"
     close = sum(each.score >= best.score - best.standard_error for each in comparison.ranking[1:])

@@ -13,6 +13,7 @@ from tangentkit._base import strict_json
 from tangentkit._base.errors import LabelConflictWarning, TangentkitWarning
 from tangentkit._base.files import Output, write_text
 from tangentkit._base.version import __version__
+from tangentkit._report.drawing import inline
 
 
 def render(template: str, **values: Any) -> str:
@@ -24,6 +25,7 @@ def render(template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters["figure"] = figure_text
+    environment.filters["inline"] = inline
     environment.filters["markdown"] = lambda text: re.sub(r"([\\`*_<\[|$])", r"\\\1", text)
     return environment.get_template(template).render(version=__version__, **values)
 

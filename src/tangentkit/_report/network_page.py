@@ -11,25 +11,22 @@ from matplotlib.ticker import PercentFormatter
 
 from tangentkit._analysis.analysis import Analysis, analyze
 from tangentkit._analysis.laziness.result import Laziness
-from tangentkit._analysis.laziness.rows import Rows, chosen_rows, labelled_rows
+from tangentkit._analysis.laziness.rows import chosen_rows, labelled_rows
 from tangentkit._base.arrays import Array
 from tangentkit._base.duplicates import distinct_rows
 from tangentkit._base.errors import warn
-from tangentkit._base.namespace import (
-    to_numpy,
-)
 from tangentkit._base.samples import row_size
 from tangentkit._models.network import Network
-from tangentkit._report.drawing import BLUE, inline, short_text, svg
+from tangentkit._report.drawing import BLUE, short_text, svg
+from tangentkit._report.held_out import held_out_accuracy
 from tangentkit._report.html import caught_warnings, render, write_page
-from tangentkit._report.page import draw_spectrum
+from tangentkit._report.plots import draw_spectrum
 from tangentkit._report.questions import answers_record, ask
 from tangentkit._report.recipe_run import run_recipe
-from tangentkit._report.sentences import Finding, safe_limit
+from tangentkit._report.wording import Finding, guess_text, safe_limit
 from tangentkit._training.recipe import Recipe
 
 _MAX_LAYERS = 20
-_FOLDS = 5
 _DERIVED = ("verdict", "forecast_error", "progress")
 _HEADINGS = {
     "kernel": "This network trains lazily: its first kernel describes its training.",
@@ -63,11 +60,11 @@ def write_network_report(
         shares = _layer_shares(network, rows.X)
         named = {_with_kind(network, name): share for name, share in shares.items()}
         findings = _summary(analysis, laziness, named, targets.size)
-        predictor, run = _held_out_accuracy(analysis, rows, groups, seed), None
+        predictor, run = held_out_accuracy(analysis, rows, groups, seed), None
         if predictor:
             detail = (
-                f"Always guessing the commonest class gets {predictor['baseline']:.1%}. The kernel "
-                f"was fitted exactly, and scored by {predictor['method']}."
+                f"{guess_text('accuracy', predictor['baseline'])} The kernel was fitted exactly, "
+                f"and scored by {predictor['method']}."
             )
             findings.append(
                 (f"Its kernel's held-out accuracy is {predictor['score']:.1%}.", detail)
@@ -122,40 +119,13 @@ def write_network_report(
         record=record,
         findings=findings,
         one_hot=rows.classes,
-        figures={name: inline(document) for name, document in figures.items()}
-        | ({"recipe": run.figure()} if run else {}),
-        recipe=recipe,
+        figures=figures,
+        recipe=run,
         answers=answers,
         has_repeats=np.bincount(groups).max() > 1,
         from_zero=True,
     )
     return write_page(folder / "report.html", page, record)
-
-
-def _held_out_accuracy(
-    analysis: Analysis, rows: Rows, groups: Array, seed: int
-) -> dict[str, Any] | None:
-    """Score the kernel predictor, if the labels are class numbers or one column of two values."""
-    targets = rows.required_targets()
-    if rows.classes:
-        classes = targets.argmax(axis=1)
-    elif targets.shape[1] == 1 and len(np.unique(targets)) == 2:
-        classes = (targets[:, 0] == targets.max()).astype(np.int64)
-    else:
-        return None
-    H, one_hot = to_numpy(analysis._problem.gram.matrix), np.eye(classes.max() + 1)[classes]
-    folds = np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % _FOLDS
-    right = 0
-    for held in (folds == fold for fold in np.unique(folds)):
-        weights = np.linalg.lstsq(H[np.ix_(~held, ~held)], one_hot[~held])[0]
-        guesses = (H[np.ix_(held, ~held)] @ weights).argmax(axis=1)
-        right += int(np.sum(guesses == classes[held]))
-    return {
-        "metric": "accuracy",
-        "score": right / len(classes),
-        "baseline": float(one_hot.mean(axis=0).max()),
-        "method": f"{_FOLDS}-fold cross-validation",
-    }
 
 
 def _layer_shares(network: Network, X: Array) -> dict[str, float]:

@@ -20,6 +20,7 @@ from tangentkit._base.errors import listing
 from tangentkit._data.values.spelling import label_text
 from tangentkit._report.drawing import inline, short_text, svg
 from tangentkit._report.preparation import Quantity
+from tangentkit._report.wording import Finding
 
 # Those that choose the ridge, and that are fitted at each size. More would slow the report.
 _QUICK_ROWS = 1000
@@ -39,7 +40,7 @@ class Answers:
     row_word: str
     baseline: float
 
-    def findings(self) -> list[tuple[str, str]]:
+    def findings(self) -> list[Finding]:
         return [self._more_data(), self._rows_to_check()]
 
     def figure(self) -> str:
@@ -60,7 +61,7 @@ class Answers:
             return short_text(label_text(value), 60)
         return listing((f"{number:.6g}" for number in np.ravel(value)), _NAMED)
 
-    def _more_data(self) -> tuple[str, str]:
+    def _more_data(self) -> Finding:
         curve, text = self.curve, self.curve._text
         now, later = curve.error[~curve.extrapolated][-1], curve.error[-1]
         heading = "More data would help." if curve.upper[-1] < now else "More data may help."
@@ -73,7 +74,7 @@ class Answers:
             f"{text(curve.upper[-1])})."
         )
 
-    def _rows_to_check(self) -> tuple[str, str]:
+    def _rows_to_check(self) -> Finding:
         if not self.suspects:
             return "No label stands out as wrong.", "The other rows bear each of them out."
         rows = [each["row"] for each in self.suspects[:_NAMED]]

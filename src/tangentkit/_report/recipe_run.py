@@ -13,6 +13,7 @@ from tangentkit._base.errors import InputError
 from tangentkit._models.architecture import Architecture
 from tangentkit._models.network import Network
 from tangentkit._report.drawing import inline, svg
+from tangentkit._report.wording import Finding
 from tangentkit._training.history import History
 from tangentkit._training.recipe import Recipe
 
@@ -47,7 +48,7 @@ class RecipeRun:
             "real": {name: getattr(self.real, name) for name in _CURVES},
         }
 
-    def finding(self) -> tuple[str, str]:
+    def finding(self) -> Finding:
         forecast, real = self.forecast, self.real
         if real.diverged or forecast.diverged:
             which = "real run" if real.diverged else "forecast"

@@ -1,16 +1,11 @@
 """The findings in plain sentences: each a short answer, then the figures behind it."""
 
-import math
-from decimal import ROUND_DOWN, Context
-from typing import TypeAlias
-
 import numpy as np
 
 from tangentkit._analysis.regime.verdict import Regime
 from tangentkit._base.errors import count, listing
 from tangentkit._report.findings import Findings
-
-Finding: TypeAlias = tuple[str, str]
+from tangentkit._report.wording import Finding, about, guess_text, safe_limit, score_text
 
 # Gaps in √mse between forecast and reality. The labels have a mean square of 1.
 _CLOSE, _ROUGH = 0.05, 0.15
@@ -27,25 +22,8 @@ def summary(findings: Findings) -> list[Finding]:
     return recipe + [finding for write in writers if (finding := write(findings))] + data
 
 
-def about(number: float) -> str:
-    """Round to two digits."""
-    return f"{float(f'{number:.2g}'):,.0f}" if 10 <= number < 1e12 else f"{number:.2g}"
-
-
 def is_practical(regime: Regime) -> bool:
     return _needed(regime) <= _WIDEST_PRACTICAL
-
-
-def safe_limit(limit: float) -> str:
-    """Round 2/λ_max down, so that every rate below the printed one is stable."""
-    return f"{float(Context(prec=3, rounding=ROUND_DOWN).create_decimal(limit)):.3g}"
-
-
-def score_text(metric: str, score: float) -> str:
-    if math.isnan(score):
-        return "undefined"
-    style = ".1%" if metric == "accuracy" else "z.3f" if score > -10 else ".3g"
-    return f"{score:{style}}".replace("-", "−")
 
 
 def _training(findings: Findings) -> Finding:
@@ -96,20 +74,17 @@ def _conflicts(findings: Findings) -> Finding | None:
 
 def _generalisation(findings: Findings) -> Finding:
     held_out, metric = findings.held_out, findings.sample.coding.metric
-    score, single, baseline = (
-        score_text(metric, value)
-        for value in (held_out.score, held_out.one_network, held_out.baseline)
-    )
+    score, single = score_text(metric, held_out.score), score_text(metric, held_out.one_network)
     accuracy = metric == "accuracy"
     heading = f"gets {score} of unseen rows right" if accuracy else f"has R² {score} on unseen rows"
-    guess = "the commonest class" if accuracy else "the mean"
+    guess = guess_text(metric, held_out.baseline)
     if findings.settings.model.zero_output:
-        return f"Fully trained, it {heading}.", f"Always guessing {guess} scores {baseline}."
+        return f"Fully trained, it {heading}.", guess
     alone = f"{single}, because its random initial output stays in its predictions"
     return (
         f"Fully trained, it {heading}.",
         "That is the average of many wide networks. One alone scores "
-        f"{'the same' if single == score else alone}. Always guessing {guess} scores {baseline}.",
+        f"{'the same' if single == score else alone}. {guess}",
     )
 
 
