@@ -199,6 +199,15 @@ def test_the_theorem_width_is_that_of_theorem_2_1():
     assert regime(tk.TwoLayer(init_std=0.5)).theorem_width == pytest.approx(expected)
 
 
+def test_the_cause_tells_a_rough_sample_from_a_moving_kernel():
+    rough, moving = (regime(tk.TwoLayer(init_std=kappa), width=300) for kappa in (10, 0.01))
+    assert rough.verdict == moving.verdict == "feature-learning"
+    assert (rough.cause, moving.cause) == ("rough-sample", "moving-kernel")
+    assert regime(tk.TwoLayer(), width=10**8).cause is None
+    named = rough.plot(Figure().subplots()).get_legend_handles_labels()[1]
+    assert {"rough sample", "moving kernel"} <= set(named)
+
+
 def test_the_map_is_drawn_for_a_width_past_64_bits():
     found = replace(regime(tk.TwoLayer(), width=300), recommended_width=10**20)
     assert found.plot(Figure().subplots()).get_ylim()[1] > 1e20

@@ -19,9 +19,7 @@ from tangentkit._analysis.dynamics import Dynamics, Stop
 from tangentkit._analysis.gram.dense import DenseGram
 from tangentkit._analysis.prediction import stopped_early
 from tangentkit._base.arrays import Array, root_mean_square
-from tangentkit._base.namespace import (
-    to_numpy,
-)
+from tangentkit._base.namespace import to_numpy
 from tangentkit._base.samples import arrays_of
 from tangentkit._layers import stack
 from tangentkit._layers.dense import affine_layers, own_widths
@@ -111,7 +109,7 @@ class Reading:
     change : float
         The mean square of what training adds to a prediction there.
     kink : float
-        The root mean square of A (α |α| H(x, x)^1.5) there, with α = T r₀. Each row sizes its own
+        The root mean square of A (α |α| H(x, x)^1.5) there, with α = T r₀. Each row pushes its own
         ReLUs across their kinks in proportion to its α, and this is how that reaches other rows.
     movement : float
         B², the squared distance that the weights go.

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from tangentkit._analysis.laziness.result import MAX_KERNEL_CHANGE
 from tangentkit._analysis.regime.probes import Facts, Reading
 from tangentkit._base.arrays import Array
 
@@ -90,6 +91,13 @@ def expected_drift(drivers: Drivers, width: Numbers, constants: Constants = FITT
     linear = np.power(drivers.moving_layers, 1.5) * np.sqrt(drivers.movement / width)
     drift = constants.linear_drift * linear + constants.quadratic_drift * _growth(drivers, width)
     return _level_off(drift, np.where(drivers.readout_trains, MAX_DRIFT, MAX_DRIFT_OF_GATES))
+
+
+def moving_margin(drivers: Drivers, width: Numbers) -> Array:
+    """Return a number that is positive for a moving kernel, and negative for a rough sample."""
+    sampling, movement = _parts_of_gap(drivers, width, FITTED)
+    drift = expected_drift(drivers, width)
+    return np.asarray(np.maximum(movement - sampling, drift - MAX_KERNEL_CHANGE))
 
 
 def _parts_of_gap(drivers: Drivers, width: Numbers, constants: Constants) -> tuple[Array, Array]:

@@ -20,6 +20,7 @@ from tangentkit._analysis.regime.rule import (
     cautious_gap,
     expected_drift,
     expected_gap,
+    moving_margin,
 )
 from tangentkit._analysis.theory.bounds import theorem_width
 from tangentkit._base.arrays import Array, root_mean_square
@@ -42,7 +43,8 @@ BORDERLINE = 2.0
 # A network with fewer neurons than this for each hidden layer is nothing like its limit.
 MIN_NEURONS = 16
 MAX_WIDTH = 1e100
-_COLOURS = {"feature-learning": "#f6d5bd", "borderline": "#fbf1c7", "kernel": "#c9e3f2"}
+_COLOURS = {"rough sample": "#e3dcef", "borderline": "#fbf1c7", "kernel": "#c9e3f2"}
+_MOVING_COLOUR = "#f6d5bd"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -53,7 +55,7 @@ class Regime(Result):
     ----------
     verdict : str
         "kernel" from `recommended_width` up. Below it, "borderline" while `prediction_gap` is at
-        max_gap twice the tolerance, and then "feature-learning".
+        most twice the tolerance, and then "feature-learning".
     recommended_width : int
         A width that keeps within the tolerance in at least nine problems in ten.
     theorem_width : float
@@ -98,8 +100,25 @@ class Regime(Result):
             rule = Rule(Facts(**rule["facts"]), labels, initial, rule["label_size"])
         super()._unpack(state | {"_rule": rule})
 
+    @property
+    def cause(self) -> str | None:
+        """Why the verdict is not "kernel": "rough-sample", "moving-kernel", or else None.
+
+        A rough sample is a kernel that moves little, but was drawn far from the infinite one.
+        """
+        if self.verdict == "kernel":
+            return None
+        if self._rule is None or self.width is None:  # A module is judged by its own kernel.
+            return "moving-kernel"
+        with np.errstate(all="ignore"):
+            margin = moving_margin(self._rule.drivers(), float(min(self.width, MAX_WIDTH)))
+        return "moving-kernel" if margin > 0 else "rough-sample"
+
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the verdict against κ and the width, and mark this network, or else `laziness`."""
+        """Draw the verdict against κ and the width, and mark this network, or else `laziness`.
+
+        Where it is "feature-learning", the map names the `cause` instead.
+        """
         if self.laziness is not None:
             return self.laziness.plot(ax)
         assert self._rule is not None
@@ -115,7 +134,14 @@ class Regime(Result):
             [np.zeros_like(kappas), nearly, enough, np.full_like(kappas, high)], low, high
         )
         for index, (verdict, colour) in reversed(list(enumerate(_COLOURS.items()))):
-            ax.fill_between(kappas, *edges[index : index + 2], color=colour, lw=0, label=verdict)
+            band = edges[index : index + 2]
+            ax.fill_between(kappas, *band, color=colour, lw=0, label=verdict, zorder=index / 5)
+        widths = np.geomspace(low, high, 200)
+        with np.errstate(all="ignore"):
+            margin = moving_margin(self._rule.drivers(kappas / self.kappa), widths[:, None])
+        # Over the rough samples, and under the other two bands. A contour has no legend entry.
+        ax.contourf(kappas, widths, margin, [0, MAX_WIDTH], colors=_MOVING_COLOUR, zorder=0.1)
+        ax.fill_between([], [], color=_MOVING_COLOUR, lw=0, label="moving kernel")
         ax.plot(kappas, enough, color="#0072b2", label="recommended width")
         ax.plot(self.kappa, self.width, "o", color="#1f2933", label="this network")
         ax.set(xscale="log", yscale="log", xlim=kappas[[0, -1]], ylim=(low, high))
