@@ -4,7 +4,8 @@ BIN := .venv/bin
 .PHONY: demo docs test test-gpu test-lowest test-package snapshots peer benchmarks
 
 demo: .venv/.core
-	$(BIN)/tangentkit report --out demo
+	$(BIN)/tangentkit report --out demo \
+		--recipe "learning_rate=1, steps=100, momentum=0.9, batch_size=32"
 
 test: .venv/.dev docs
 	$(BIN)/ruff check .

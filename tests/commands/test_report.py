@@ -87,12 +87,28 @@ def test_a_wide_network_confirms_the_forecast_with_its_initial_output(report):
     check = record["check"]
     assert check["width"] == 16384
     assert check["forecast_error"] < 0.02 < check["forecast_error_without_initial_output"]
+    assert check["own_kernel_forecast_error"] < 0.02
     assert check["weight_movement"] == pytest.approx(check["forecast_weight_movement"], rel=0.05)
     assert 1 / 3 < check["prediction_gap"] / check["expected_prediction_gap"] < 3
     assert record["regime"]["recommended_width"] < 1e7 < record["regime"]["theorem_width"]
     assert record["n_samples"] == 40
     assert any("sample of 40 of the 357" in note for note in record["preprocessing"])
     assert "317 rows" in record["predictor"]["method"]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--kappa", 30, "--width", 64], "rough sample"),
+        (["--kappa", 0.01, "--width", 4096], "moving kernel"),
+    ],
+)
+def test_a_rough_sample_is_told_from_a_moving_kernel(table, saved, report, options, cause):
+    record, _ = report(saved(table), *options)
+    *_, check, regime = record["findings"]
+    assert f"mostly that of a {cause}" in check
+    assert cause in regime
+    assert record["regime"]["cause"] == cause.replace(" ", "-")
 
 
 def test_a_numeric_target_is_scored_by_r2(table, saved, report):
@@ -222,7 +238,7 @@ def test_a_linear_model_finds_linear_labels_simple_and_blames_no_duplicates(tabl
 @pytest.mark.parametrize("kappa", [1, 1.1, 1.3])
 def test_the_printed_limit_is_never_past_the_real_one(table, saved, report, kappa):
     record, _ = report(saved(table), "--model", "mlp", "--kappa", kappa)
-    printed = float(re.search(r"below (\S+) is stable", record["findings"][0])[1])
+    printed = float(re.search(r"below (\S+) is stable", " ".join(record["findings"]))[1])
     assert 0.99 * record["max_learning_rate"] < printed <= record["max_learning_rate"]
 
 

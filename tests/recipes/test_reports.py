@@ -28,6 +28,7 @@ def test_a_modules_report_shows_held_out_accuracy_and_its_recipe(tmp_path):
     assert record["predictor"]["baseline"] == pytest.approx(1 / 3)
     found = record["recipe"]
     assert (found["optimizer"], found["n_training"], found["n_held_out"]) == ("adamw", 48, 12)
+    assert found["own_kernel_forecast"] is found["width"] is None
     assert found["real"]["steps"] == found["forecast"]["steps"]
     assert found["real"]["validation_accuracy"][-1] > 0.8
     assert (
@@ -54,6 +55,10 @@ def test_the_command_takes_a_recipe_and_its_other_flags_keep_their_units(loss, t
     found = record["recipe"]
     assert (found["learning_rate"], found["real"]["steps"][-1]) == (0.5, 20)
     assert_allclose(found["forecast"]["loss"], found["real"]["loss"], atol=0.05)
+    assert_allclose(found["own_kernel_forecast"]["loss"], found["real"]["loss"], atol=0.05)
+    assert found["width"] == 512
+    said = zip(record["findings"], ("The recipe", "More data", "label"), strict=False)
+    assert all(words in finding for finding, words in said)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """`tangentkit report`."""
 
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ from tangentkit._cli.terminal import say, say_path, say_warning
 @click.option(
     "--steps",
     type=click.IntRange(1, 1_000_000),
-    help="Of real training.  [default: 1000; 100 with convolutions]",
+    help="Of real training.  [default: 200; 100 with convolutions]",
 )
 @click.option("--check-rows", type=click.IntRange(2), help="Rows for real training.")
 @click.option(
@@ -57,6 +58,7 @@ def report(
     from tangentkit._report.sentences import summary
     from tangentkit._report.settings import Settings
 
+    gc.freeze()  # Or the collector keeps going through all that was imported, and again at exit.
     architecture = architectures([model], take_shape(options))[0]
     names = class_names(classes)
     options["recipe"] = None if recipe is None else parse_recipe(recipe)

@@ -7,27 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from tangentkit._analysis.analysis import Analysis
+from tangentkit._analysis.analysis import Analysis, analyze
 from tangentkit._analysis.cost import multiply_adds
 from tangentkit._analysis.forecast import Forecast
 from tangentkit._analysis.regime.verdict import Regime
-from tangentkit._base.arrays import root_mean_square
-from tangentkit._base.errors import DivergenceWarning, LearningRateWarning
+from tangentkit._base.arrays import Array, root_mean_square
+from tangentkit._base.errors import ApproximationWarning, DivergenceWarning, LearningRateWarning
 from tangentkit._base.validation import as_columns
 from tangentkit._data.target import stratified_order
 from tangentkit._layers.dense import affine_layers
 from tangentkit._layers.inputs import is_spatial
 from tangentkit._models.architecture import Architecture
 from tangentkit._models.network import Network
-from tangentkit._report.preparation import Sample
+from tangentkit._report.preparation import Rows, Sample
 from tangentkit._report.settings import Settings
+from tangentkit._training.descent import _MeasuredRun
 from tangentkit._training.runs import TrainingRun
 
-# Multiply-adds for the whole run: about ten seconds on a laptop.
-_BUDGET = 1.5e11
+# Multiply-adds for the whole run: about a second on a laptop, or ten with convolutions.
+_BUDGET, _CONVOLUTION_BUDGET = 1.5e10, 1.5e11
 _MIN_ROWS, _MAX_ROWS = 20, 500
-_MAX_UNSEEN_ROWS, _MAX_UNSEEN_IMAGES = 1000, 32
-_STEPS, _CONVOLUTION_STEPS = 1000, 100
+_MAX_UNSEEN_ROWS, _MAX_UNSEEN_IMAGES = 250, 32
+_STEPS, _CONVOLUTION_STEPS = 200, 100
 _CHANNELS = (32, 64, 128, 256)
 # A step is three passes, and narrow convolutions run at about a third of the speed of dense layers.
 _CONVOLUTION_PASSES = 9
@@ -42,22 +43,29 @@ class Check:
     run: TrainingRun[Any]
     forecast: Forecast
     forecast_from_zero: Forecast
+    # By the network's own untrained kernel, unless that is too large to hold for all outputs.
+    own_forecast: Forecast | None
     n_rows: int
     prediction_gap: float | None
     # What the width rule expects of this very run, if its rate is stable.
     expected: Regime | None
 
     def error(self, forecast: Forecast) -> float:
-        if self.run.diverged:
-            return math.inf
-        return float(np.abs(np.sqrt(forecast.mse) - np.sqrt(self.run.mse)).max())
+        return math.inf if self.run.diverged else largest_gap(forecast.mse, self.run.mse)
+
+
+def largest_gap(mse: Array, other: Array) -> float:
+    """Return the largest gap in √mse."""
+    with np.errstate(invalid="ignore"):  # Both may have overflowed.
+        return float(np.abs(np.sqrt(mse) - np.sqrt(other)).max())
 
 
 def default_width(model: Architecture, shape: tuple[int, ...]) -> int:
     """Return a width that is still quick to train."""
     if is_spatial(model._layers()):
         passes = _CONVOLUTION_PASSES * _CONVOLUTION_STEPS * _MIN_ROWS
-        quick = (w for w in _CHANNELS if passes * multiply_adds(model, shape, w) <= _BUDGET)
+        allowed = _CONVOLUTION_BUDGET / passes
+        quick = (w for w in _CHANNELS if multiply_adds(model, shape, w) <= allowed)
         return max(quick, default=min(_CHANNELS))
     if len(affine_layers(model._layers())) > 2:
         return 1024
@@ -86,23 +94,34 @@ def check_forecast(
         # These give the sample's limit, which is too high for all the rows. The findings say both.
         warnings.simplefilter("ignore", DivergenceWarning)
         warnings.simplefilter("ignore", LearningRateWarning)
-        run = network.train(train.X, train.y, learning_rate=rate, steps=steps)
+        run = _train(network, train, rate, steps)
         forecast = analysis.forecast(train.y, rate, steps, initial=network)
         from_zero = analysis.forecast(train.y, rate, steps, initial="zero")
+        warnings.simplefilter("ignore", ApproximationWarning)
+        own = analyze(network, train.X, device=settings.device).forecast(train.y, rate, steps)
     gap = expected = None
     if relative_rate < 1:
         expected = analysis.regime(train.y, network.width, steps=last, learning_rate=rate)
     if len(unseen) and relative_rate < 1 and not run.diverged:
         outputs = analysis.predict(train.y, unseen.X, rate, last, initial=network).mean
         gap = root_mean_square(as_columns(run.network.predict(unseen.X)) - outputs)
-    return Check(run, forecast, from_zero, len(train), gap, expected)
+    return Check(
+        run, forecast, from_zero, None if own.approximate else own, len(train), gap, expected
+    )
+
+
+def _train(network: Network, rows: Rows, rate: float, steps: Array) -> TrainingRun[Any]:
+    """`Network.train` would spend as long again on the λ_max of a warning that is not shown."""
+    measured = _MeasuredRun(network, *network._training_data(rows.X, rows.y))
+    reached, fields = measured.run(steps, measured.trainer.descent(rows.y, rate), "step", False)
+    return TrainingRun(steps=reached, learning_rate=rate, **fields)
 
 
 def _affordable(network: Network, steps: int) -> int:
     if is_spatial(network.architecture._layers()):
         one_pass = multiply_adds(network.architecture, network.input_shape, network.width)
         each = _CONVOLUTION_PASSES * steps * one_pass
-        return int(np.clip(_BUDGET / max(each, 1), _MIN_ROWS, _MAX_ROWS))
+        return int(np.clip(_CONVOLUTION_BUDGET / max(each, 1), _MIN_ROWS, _MAX_ROWS))
     width, features = network.width, math.prod(network.input_shape)
     between_hidden = max(len(affine_layers(network.architecture._layers())) - 2, 0)
     copies = 2 if network.architecture.zero_output else 1

@@ -3,16 +3,22 @@
 import io
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib as mpl
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, NullFormatter, NullLocator
 
 INK, GREY = "#1f2933", "#8b95a1"
 BLUE, ORANGE, GREEN, PURPLE = "#0072b2", "#d55e00", "#009e73", "#cc79a7"
+# A real run, and the forecast by its own kernel, which often lies on top of it.
+REAL: dict[str, Any] = {"color": INK, "lw": 5, "alpha": 0.25}
+OWN_KERNEL: dict[str, Any] = {"color": GREEN, "ls": ":", "lw": 2.2, "zorder": 3}
 
 _STYLE: dict[Any, Any] = {
     "axes.edgecolor": GREY,
@@ -23,6 +29,7 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.titlelocation": "left",
     "axes.titlesize": 10.5,
+    "axes.titley": 1.0,  # Placing a title by itself measures every tick, again and again.
     "font.size": 9.5,
     "grid.color": "#e9edf1",
     "legend.frameon": False,
@@ -39,21 +46,32 @@ _STYLE: dict[Any, Any] = {
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
-def svg(name: str, draw: Callable[..., object], panels: int = 1, height: float = 3.3) -> str:
-    """Call `draw` with one axes for each panel. `name` keeps a page's SVG ids apart."""
+@contextmanager
+def drawn(draw: Callable[..., object], panels: int, height: float) -> Iterator[Figure]:
+    """Call `draw` with one axes for each panel, and yield the figure while its style holds."""
     with mpl.rc_context(), warnings.catch_warnings():
         # The browser draws the text, with fonts of its own.
         warnings.filterwarnings("ignore", "Glyph .* missing")
         mpl.rcdefaults()
-        mpl.rcParams.update({**_STYLE, "svg.hashsalt": name})
-        figure = Figure(figsize=(9 if panels > 1 else 6.4, height), layout="constrained")
+        mpl.rcParams.update(_STYLE)
+        layout = ConstrainedLayoutEngine()
+        figure = Figure((9 if panels > 1 else 6.4, height), dpi=72, layout=layout)
+        FigureCanvasSVG(figure)
         draw(*figure.subplots(1, panels, squeeze=False)[0])
         for ax in figure.axes:
             for axis in (ax.xaxis, ax.yaxis):
                 if axis.get_scale() in ("log", "symlog"):
                     _label_without_mathtext(axis)
-        buffer = io.StringIO()
-        empty = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        # Left to savefig, the layout would draw the whole figure twice.
+        layout.execute(figure)
+        figure.set_layout_engine(None)
+        yield figure
+
+
+def svg(name: str, draw: Callable[..., object], panels: int = 1, height: float = 3.3) -> str:
+    """`name` keeps a page's SVG ids apart."""
+    buffer, empty = io.StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    with drawn(draw, panels, height) as figure, mpl.rc_context({"svg.hashsalt": name}):
         figure.savefig(buffer, format="svg", metadata=empty)
     text = buffer.getvalue()
     # Group ids repeat from figure to figure, and nothing refers to them.

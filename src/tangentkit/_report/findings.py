@@ -26,6 +26,8 @@ _FORECAST_STEPS = np.unique(np.r_[0, np.geomspace(1, 1e9, 361).round()]).astype(
 # The kernel, its factor, its eigenvectors and their workspace, and the initial covariance.
 _MATRICES_HELD = 6
 _MAX_ROWS, _MAX_HELD_OUT = 4000, 5000
+# A recipe's network passes over hundreds of rows at every recorded step.
+_RECIPE_WIDTH = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +87,9 @@ def _measure(dataset: Dataset, settings: Settings, warnings: list[str]) -> Findi
     rate = settings.learning_rate or analysis.max_learning_rate / 2
     return Findings(
         sample=sample,
-        recipe_run=_run_recipe(sample, settings, width, recipes),
+        recipe_run=_run_recipe(
+            sample, settings, settings.width or min(width, _RECIPE_WIDTH), recipes
+        ),
         settings=settings,
         warnings=warnings,
         lambda_min=analysis.lambda_min,

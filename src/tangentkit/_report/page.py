@@ -97,6 +97,7 @@ def _record(findings: Findings) -> dict[str, Any]:
         **answers_record(findings.answers),
         "regime": {
             "verdict": regime.verdict,
+            "cause": regime.cause,
             "recommended_width": regime.recommended_width,
             "tolerance": regime.tolerance,
             "theorem_width": regime.theorem_width,
@@ -111,6 +112,7 @@ def _record(findings: Findings) -> dict[str, Any]:
             "diverged": check.run.diverged,
             "forecast_error": check.error(check.forecast),
             "forecast_error_without_initial_output": check.error(check.forecast_from_zero),
+            "own_kernel_forecast_error": check.own_forecast and check.error(check.own_forecast),
             "prediction_gap": check.prediction_gap,
             "kernel_drift": check.run.kernel_drift,
             "expected_prediction_gap": check.expected and check.expected.prediction_gap,

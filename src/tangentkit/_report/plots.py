@@ -6,7 +6,7 @@ from matplotlib.ticker import PercentFormatter
 
 from tangentkit._analysis.spectrum import Spectrum
 from tangentkit._base.arrays import Array
-from tangentkit._report.drawing import BLUE, GREY, INK, ORANGE, short_text
+from tangentkit._report.drawing import BLUE, GREY, INK, ORANGE, OWN_KERNEL, REAL, short_text
 from tangentkit._report.findings import Findings
 from tangentkit._report.preparation import Classes
 from tangentkit._report.wording import score_text
@@ -40,16 +40,16 @@ def draw_training(findings: Findings, whole: Axes, checked: Axes) -> None:
     whole.set_title(f"Forecast for all {len(findings.sample.analysed):,} rows")
 
     real = _drawable(check.run.mse)
-    checked.plot(
-        check.forecast.steps[: len(real)], real, color=INK, lw=4, alpha=0.3, label="real network"
-    )
+    checked.plot(check.forecast.steps[: len(real)], real, label="real network", **REAL)
+    if own := check.own_forecast:
+        checked.plot(own.steps, _drawable(own.mse), label="its own kernel", **OWN_KERNEL)
     _forecasts(checked, check.forecast.steps, check.forecast.mse, check.forecast_from_zero.mse)
     checked.set_title(f"Checked on {check.n_rows:,} rows at width {check.run.network.width:,}")
 
 
 def _forecasts(ax: Axes, steps: Array, with_initial: Array, from_zero: Array) -> None:
-    ax.plot(steps, _drawable(with_initial), color=BLUE, label="forecast with u(0)")
-    ax.plot(steps, _drawable(from_zero), color=ORANGE, ls="--", label="forecast without u(0)")
+    ax.plot(steps, _drawable(with_initial), color=BLUE, label="infinite kernel")
+    ax.plot(steps, _drawable(from_zero), color=ORANGE, ls="--", label="the same, without u(0)")
     ax.set_xscale("symlog", linthresh=1, linscale=0.4)
     ax.set(xlim=(0, None), yscale="log", xlabel="step", ylabel="mean squared error")
     ax.legend()

@@ -4,8 +4,16 @@ import numpy as np
 
 from tangentkit._analysis.regime.verdict import Regime
 from tangentkit._base.errors import count, listing
+from tangentkit._report.check import largest_gap
 from tangentkit._report.findings import Findings
-from tangentkit._report.wording import Finding, about, guess_text, safe_limit, score_text
+from tangentkit._report.wording import (
+    Finding,
+    about,
+    cause_text,
+    guess_text,
+    safe_limit,
+    score_text,
+)
 
 # Gaps in √mse between forecast and reality. The labels have a mean square of 1.
 _CLOSE, _ROUGH = 0.05, 0.15
@@ -19,7 +27,7 @@ def summary(findings: Findings) -> list[Finding]:
     writers = (_training, _conflicts, _generalisation, _complexity, _check, _regime)
     recipe = [findings.recipe_run.finding()] if findings.recipe_run else []
     data = findings.answers.findings() if findings.answers else []
-    return recipe + [finding for write in writers if (finding := write(findings))] + data
+    return recipe + data + [finding for write in writers if (finding := write(findings))]
 
 
 def is_practical(regime: Regime) -> bool:
@@ -131,36 +139,46 @@ def _check(findings: Findings) -> Finding:
     how = (
         "followed" if error <= _CLOSE else "roughly followed" if error <= _ROUGH else "strayed from"
     )
+    heading = f"A real network {how} the forecast."
     detail = (
-        f"{trained}, its √mse was within {error:.2g} of the forecast throughout "
-        f"{count(int(check.forecast.steps[-1]), 'step')}."
+        f"{trained}, its √mse was within {error:.2g} of the infinite kernel's forecast throughout "
+        f"{count(int(check.forecast.steps[-1]), 'step')}"
     )
-    if not findings.settings.model.zero_output:
-        detail += (
-            " A forecast that ignores the untrained output is off by up to "
-            f"{check.error(check.forecast_from_zero):.2g}."
-        )
-    return f"A real network {how} the forecast.", detail
+    if (own := check.own_forecast) is None:
+        return heading, f"{detail}."
+    own_error = check.error(own)
+    if own_error <= _CLOSE < error:
+        heading = "A real network followed the forecast from its own kernel."
+    return heading, (
+        f"{detail}, and within {own_error:.2g} of its own kernel's."
+        + cause_text(largest_gap(own.mse, check.forecast.mse), own_error)
+    )
 
 
 def _regime(findings: Findings) -> Finding:
     regime = findings.regime
+    width = f"{regime.width:,}"
     heading = {
-        "kernel": "is enough for the kernel to predict a fully trained network",
-        "borderline": "is borderline: the kernel is only a guide to a fully trained network",
-        "feature-learning": "is too narrow for the kernel to predict a fully trained network",
-    }[regime.verdict]
-    goal = (
-        f"its predictions within {regime.tolerance:.0%} of the kernel's when it is trained to the "
-        f"end on all {len(findings.sample.analysed):,} rows"
+        None: f"Width {width} is enough for the kernel to predict a fully trained network.",
+        "rough-sample": f"For a full run, width {width} is a rough sample of the infinite kernel.",
+        "moving-kernel": f"For a full run, width {width} has a moving kernel.",
+    }[regime.cause]
+    detail = (
+        f"Trained to the end on all {len(findings.sample.analysed):,} rows, expect its outputs "
+        f"on unseen rows to be {regime.prediction_gap:.1%} from the infinite kernel's, and its own "
+        f"kernel to change by {regime.kernel_drift:.1%}."
     )
-    detail = f"No practical width keeps {goal}."
+    if regime.verdict == "borderline":
+        detail += " That is borderline."
     if is_practical(regime):
-        detail = f"To keep {goal}, use a width of about {about(_needed(regime))}."
+        needed = about(_needed(regime))
+        detail += f" To be safely within {regime.tolerance:.0%}, use a width of about {needed}."
+    else:
+        detail += f" No practical width keeps them within {regime.tolerance:.0%}."
     shorter = findings.check.expected
     if shorter and is_practical(shorter) and _needed(shorter) < _needed(regime) / 2:
         detail += f" For the short run above, about {about(_needed(shorter))} would do."
-    return f"Width {regime.width:,} {heading}.", detail
+    return heading, detail
 
 
 def _needed(regime: Regime) -> int:

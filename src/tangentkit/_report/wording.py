@@ -25,6 +25,19 @@ def score_text(metric: str, score: float) -> str:
     return f"{score:{style}}".replace("-", "−")
 
 
+def cause_text(sampling: float, movement: float) -> str:
+    """Name the larger part of a real run's gap from the infinite kernel's forecast.
+
+    `sampling` is from that forecast to the one by the network's own kernel, and `movement` is from
+    there to the run.
+    """
+    if not math.isfinite(sampling + movement):
+        return ""
+    if sampling > movement:
+        return " So the gap is mostly that of a rough sample, and not of a moving kernel."
+    return " So the gap is mostly that of a moving kernel, and not of a rough sample."
+
+
 def guess_text(metric: str, baseline: float) -> str:
     guess = "the commonest class" if metric == "accuracy" else "the mean"
     return f"Always guessing {guess} scores {score_text(metric, baseline)}."
