@@ -1,24 +1,22 @@
-"""Draw the README's picture: the training figure of `tangentkit report --classes 3,8`."""
+"""Draw the README's picture: the recipe's figure of `make demo`."""
 
+from dataclasses import replace
 from pathlib import Path
 
-import matplotlib as mpl
-from matplotlib.figure import Figure
-
+from tangentkit import Recipe
 from tangentkit._data.dataset import bundled_digits
-from tangentkit._report.drawing import _STYLE
+from tangentkit._report.drawing import drawn
 from tangentkit._report.findings import investigate
-from tangentkit._report.plots import draw_training
 from tangentkit._report.settings import Settings
+
+RECIPE = Recipe(learning_rate=1, steps=100, momentum=0.9, batch_size=32)
 
 
 def draw(settings: Settings, path: Path) -> None:
-    findings = investigate(bundled_digits(), settings)
-    with mpl.rc_context({**_STYLE, "text.parse_math": True}):
-        figure = Figure(figsize=(9, 2.5), layout="constrained")
-        draw_training(findings, *figure.subplots(1, 2))
+    run = investigate(bundled_digits(), replace(settings, recipe=RECIPE)).recipe_run
+    with drawn(run.draw, panels=3, height=2.5) as figure:
         figure.savefig(path, dpi=130)
 
 
 if __name__ == "__main__":
-    draw(Settings(classes=("3", "8")), Path(__file__).with_name("picture.png"))
+    draw(Settings(), Path(__file__).with_name("picture.png"))

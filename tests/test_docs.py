@@ -59,7 +59,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     pyplot.close("all")
     assert "tk" in names
     if page.name == "README.md":
-        np.testing.assert_allclose(names["forecast"].mse, names["real"].mse, rtol=0.1)
+        np.testing.assert_allclose(names["forecast"].loss, names["real"].loss, rtol=0.1)
 
 
 @pytest.mark.usefixtures("data_files")
