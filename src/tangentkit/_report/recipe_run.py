@@ -25,7 +25,8 @@ _PANELS = {
     "validation_loss": "Held-out loss",
     "validation_accuracy": "Held-out accuracy",
 }
-_OWN_LINE = "its own kernel", OWN_KERNEL
+_REAL_LINE, _OWN_LINE = ("real network", REAL), ("its own kernel", OWN_KERNEL)
+_INFINITE_LINE: tuple[str, dict[str, Any]] = "infinite kernel", {"color": BLUE}
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,10 @@ class RecipeRun:
         return inline(svg("recipe", self.draw, panels=2 if self.real.accuracy is None else 3))
 
     def draw(self, *axes: Axes) -> None:
-        first = ("infinite kernel", {"color": BLUE}) if self.infinite else _OWN_LINE
-        lines = (self.real, ("real network", REAL)), (self.forecast, first), (self.own, _OWN_LINE)
+        histories = [self.real, self.forecast, self.own]
+        lines = [_REAL_LINE, _INFINITE_LINE if self.infinite else _OWN_LINE, _OWN_LINE]
         for ax, (curve, title) in zip(axes, _PANELS.items(), strict=False):
-            for history, (label, style) in lines:
+            for history, (label, style) in zip(histories, lines, strict=True):
                 if history:
                     ax.plot(history.steps, getattr(history, curve), label=label, **style)
             ax.set(title=title, xlabel="step")
@@ -94,7 +95,7 @@ class RecipeRun:
     @property
     def _width(self) -> int | None:
         network = self.real.network
-        return None if is_wrapped(network) else network.width
+        return None if is_wrapped(network) else int(network.width)
 
 
 def _curves(history: History) -> dict[str, Any]:

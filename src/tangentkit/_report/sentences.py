@@ -169,7 +169,8 @@ def _regime(findings: Findings) -> Finding:
         f"kernel to change by {regime.kernel_drift:.1%}."
     )
     if regime.verdict == "borderline":
-        detail += " That is borderline."
+        heading = f"For a full run, width {width} is borderline."
+        detail += f" The gap is mostly that of a {str(regime.cause).replace('-', ' ')}."
     if is_practical(regime):
         needed = about(_needed(regime))
         detail += f" To be safely within {regime.tolerance:.0%}, use a width of about {needed}."
