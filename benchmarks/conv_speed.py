@@ -1,4 +1,4 @@
-"""Five convolutions, 28 × 28; best wall time in turns with jitted float64 neural-tangents."""
+"""Five convolutions, 28 × 28, in float64; best wall time in turns with jitted neural-tangents."""
 
 from functools import partial
 

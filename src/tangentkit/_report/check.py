@@ -21,7 +21,7 @@ from tangentkit._models.architecture import Architecture
 from tangentkit._models.network import Network
 from tangentkit._report.preparation import Rows, Sample
 from tangentkit._report.settings import Settings
-from tangentkit._training.descent import _MeasuredRun
+from tangentkit._training.descent import descend
 from tangentkit._training.runs import TrainingRun
 
 # Multiply-adds for the whole run: about a second on a laptop, or ten with convolutions.
@@ -111,10 +111,9 @@ def check_forecast(
 
 
 def _train(network: Network, rows: Rows, rate: float, steps: Array) -> TrainingRun[Any]:
-    """`Network.train` would spend as long again on the λ_max of a warning that is not shown."""
-    measured = _MeasuredRun(network, *network._training_data(rows.X, rows.y))
-    reached, fields = measured.run(steps, measured.trainer.descent(rows.y, rate), "step", False)
-    return TrainingRun(steps=reached, learning_rate=rate, **fields)
+    return descend(
+        network, *network._training_data(rows.X, rows.y), rate, steps, False, check_rate=False
+    )
 
 
 def _affordable(network: Network, steps: int) -> int:

@@ -118,10 +118,17 @@ class _MeasuredRun(Generic[Net]):
 
 
 def descend(
-    network: Net, X: Array, y: Array, learning_rate: float, steps: Array, track: bool
+    network: Net,
+    X: Array,
+    y: Array,
+    learning_rate: float,
+    steps: Array,
+    track: bool,
+    check_rate: bool = True,
 ) -> TrainingRun[Net]:
+    """Checking the rate takes λ_max, which can cost as much as a short run."""
     measured = _MeasuredRun(network, X, y)
-    if not measured.surely_stable(learning_rate):
+    if check_rate and not measured.surely_stable(learning_rate):
         warn_if_unstable(learning_rate, measured.lambda_max)
     advance = measured.trainer.descent(y, learning_rate)
     reached, fields = measured.run(steps, advance, "step", track)

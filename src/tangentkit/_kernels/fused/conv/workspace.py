@@ -59,7 +59,8 @@ class Workspace:
         return entries.ravel()[: len(rows)]
 
     def _run(self, calls: list[Call], images: tuple[Array, Array], record: bool) -> None:
-        program, state = self._program, (self._covariance, self._tangent, self._stores)
+        program = self._program
+        state: Any = self._covariance, self._tangent, self._stores
         self._stores[0][: program.stored] = self._stores[1][: program.stored] = 0
         tables = program.instructions, program.rows + program.columns
         for call in calls:
