@@ -114,7 +114,7 @@ def group_like(features: pd.DataFrame) -> Iterator[str]:
                 stems = sizes.index.astype(str).str.extract(r"^(\D+)\d+$")[0]
                 # In any order, counts that are more even than chance come from a design.
                 found = (in_runs and is_even) or sizes.var() < sizes.mean() / 4
-                found |= stems.notna().all() and stems.nunique() == 1
+                found |= bool(stems.notna().all() and stems.nunique() == 1)
             else:
                 found = in_runs and is_even and sizes.index.max() <= 2 * len(sizes)
             if found:
