@@ -1,5 +1,7 @@
 """The `tangentkit` command."""
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -32,6 +34,10 @@ class _Commands(click.Group):
         # Redirected output on Windows is cp1252, which has no Greek. Standard error never raises.
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")
+        if not args and "args" not in kwargs:  # The process is the command's own.
+            # Collections would walk all that the libraries import, many times and again at exit.
+            gc.set_threshold(100_000)
+            atexit.register(gc.freeze)
         return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:

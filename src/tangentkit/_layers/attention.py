@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from tangentkit._base.arrays import Array
 from tangentkit._base.errors import InputError
@@ -165,8 +164,10 @@ class _Embedding(Layer):
 
 def _covariance(positions: tuple[int, ...], std: float, decay: float | None) -> Array:
     """Return that of the embeddings, between flattened positions."""
-    places = np.indices(positions).reshape(len(positions), -1).T
-    return std**2 * (1 / (1 + cdist(places, places) ** decay) if decay else np.eye(len(places)))
+    if not decay:
+        return std**2 * np.eye(math.prod(positions))
+    places = np.indices(positions).reshape(len(positions), -1, 1)
+    return std**2 / (1 + np.linalg.norm(places - places.swapaxes(1, 2), axis=0) ** decay)
 
 
 def _softmax(scores: AnyArray, mask: AnyArray | None) -> AnyArray:
