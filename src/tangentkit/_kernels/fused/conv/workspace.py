@@ -59,13 +59,21 @@ class Workspace:
         return entries.ravel()[: len(rows)]
 
     def _run(self, calls: list[Call], images: tuple[Array, Array], record: bool) -> None:
-        program = self._program
-        state: Any = self._covariance, self._tangent, self._stores
+        program, state = self._program, (self._covariance, self._tangent)
         self._stores[0][: program.stored] = self._stores[1][: program.stored] = 0
         tables = program.instructions, program.rows + program.columns
         for call in calls:
             stop_if_abandoned()
-            run(call.schedule, *tables, images, self._spread, *state, program.scratch, record)
+            run(
+                call.schedule,
+                *tables,
+                images,
+                self._spread,
+                *state,
+                self._stores,
+                program.scratch,
+                record,
+            )
             if call.activation is not None:
                 plane = slice(call.plane, call.plane + call.cells)
                 left, right = (cells[: call.cells].ravel() for cells in self._spread)
