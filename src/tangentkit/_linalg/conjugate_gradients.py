@@ -152,9 +152,13 @@ class Solve:
 
     def _check(self, product: AnyArray) -> None:
         """Take the true residual, and go on from it for as long as that pays."""
+        running = _copy(self.residual)
         self.residual[:, self._open] = self._targets[:, self._open] - product
         before, now = self._norms(self._checked_residual), self._norms(self.residual)
-        better = now < before
+        # Far along a null space the product is mostly rounding, and may beat x = 0 by luck.
+        # Rounding counts twice: in this product, and again in the predictions.
+        rounding = 0 if self._resumed else self._norms(self.residual - running)
+        better = (now < before) & (now + 2 * rounding < self._sizes)
         self._checked[:, better] = self.solution[:, better]
         self._checked_residual[:, better] = self.residual[:, better]
         self.solution, self.residual = _copy(self._checked), _copy(self._checked_residual)
