@@ -47,8 +47,16 @@ def test_decimals_zones_and_nested_columns(read):
 
 
 def test_dates_do_not_wrap_round(read):
+    def julian(day):
+        return (day.toordinal() + 1_721_425).to_bytes(4, "little")
+
     days = [datetime.datetime(year, 12, 31, 9) for year in (1, 1500, 2024, 9999)]
-    data = saved({"use_deprecated_int96_timestamps": True}, day=days, y=[1, 2, 3, 4])
+    # Older releases of pyarrow wrap early dates as they write them, so the days are put in after.
+    stand_ins = [day.replace(year=2000 + row) for row, day in enumerate(days)]
+    settings = {"use_deprecated_int96_timestamps": True, "compression": None}
+    data = saved(settings, day=stand_ins, y=[1, 2, 3, 4])
+    for stand_in, day in zip(stand_ins, days, strict=True):
+        data = data.replace(julian(stand_in), julian(day))
     assert read(data).features["day"].tolist() == days
     with pytest.raises(InputError, match="'day' has a date more than"):
         read(saved(day=pa.array([2**31 - 1, 0], pa.date32()), y=[1, 2]))
