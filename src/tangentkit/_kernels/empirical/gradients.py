@@ -90,7 +90,7 @@ class Gradients(ABC):
                 positions, (_, fan_in, fan_out, _) = sum(use.positions for use in uses), uses[0]
                 whole += k * (positions * fan_in * fan_out + _JACOBIAN_ENTRY_COST * size)
                 if len({use.looks_up for use in uses}) == 1:
-                    each = fan_in + pairs * fan_out + 2 * _ENTRY_COST * pairs // k
+                    each = fan_in + pairs * fan_out + 2 * _ENTRY_COST * (pairs if every_pair else 1)
                     factored = partners * positions**2 * each
             costs[name] = float(whole), factored
         return costs
