@@ -13,6 +13,9 @@ from numpy.testing import assert_allclose
 import tangentkit as tk
 from tangentkit._device import pytorch
 from tangentkit._kernels.on_device import DeviceKernel
+from tangentkit._models.stack_network import _StackGradients
+from tangentkit.torch import wrap
+from tangentkit.torch._gradients import ModuleGradients
 
 MODEL = tk.MLP()
 X = np.random.default_rng(0).standard_normal((40, 3))
@@ -78,6 +81,59 @@ def test_tiles_shrink_when_memory_runs_out(most, monkeypatch):
     else:
         with pytest.raises(MemoryError, match=r"even for one entry.*needs about 256 bytes"):
             MODEL.ntk(device="cpu")(X)
+
+
+def wrapped():
+    torch.manual_seed(0)
+    layers = torch.nn.Linear(3, 8), torch.nn.Tanh(), torch.nn.Linear(8, 2)
+    return wrap(torch.nn.Sequential(*layers).double())
+
+
+NETWORKS = {"wrapped": wrapped, "built": lambda: MODEL.build(3, 8, random_state=0, device="cpu")}
+RESULTS = {
+    "matrix": lambda kernel: kernel(X),
+    "two sets": lambda kernel: kernel(X, X[:7]),
+    "diagonal": lambda kernel: kernel.diag(X),
+    "product": lambda kernel: kernel.operator(X) @ X,
+}
+
+
+def run_out_of_memory_past(most, monkeypatch):
+    """Return a list that gains the rows of each pass that fails."""
+    failed = []
+
+    def limited(usual):
+        def short(self, rows, outputs):
+            n = len(*rows.values()) if isinstance(rows, dict) else len(rows)
+            if n > most:
+                failed.append(n)
+                raise torch.OutOfMemoryError
+            return usual(self, rows, outputs)
+
+        return short
+
+    monkeypatch.setattr(ModuleGradients, "_mapped", limited(ModuleGradients._mapped))
+    monkeypatch.setattr(_StackGradients, "__call__", limited(_StackGradients.__call__))
+    monkeypatch.setattr(ModuleGradients, "_looped", None)  # It must not be the way out.
+    return failed
+
+
+@pytest.mark.parametrize("result", RESULTS)
+@pytest.mark.parametrize("network", NETWORKS)
+def test_a_network_takes_fewer_rows_when_memory_runs_out(network, result, monkeypatch):
+    expected = RESULTS[result](NETWORKS[network]().ntk())
+    failed = run_out_of_memory_past(3, monkeypatch)
+    assert_allclose(RESULTS[result](NETWORKS[network]().ntk()), expected, atol=1e-12)
+    assert failed[0] > failed[-1]
+
+
+@pytest.mark.parametrize("result", RESULTS)
+@pytest.mark.parametrize("network", NETWORKS)
+def test_a_network_says_what_one_row_needs(network, result, monkeypatch):
+    failed = run_out_of_memory_past(0, monkeypatch)
+    with pytest.raises(MemoryError, match=r"even for the gradients of one row.*need about \d"):
+        RESULTS[result](NETWORKS[network]().ntk())
+    assert failed[-1] == 1
 
 
 def test_cached_memory_counts_as_free(monkeypatch):

@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,6 +16,8 @@ class Device:
     """`name` is what a user would give as `device`."""
 
     name: str | None = None
+    # What it raises when it runs out of memory, if work may then be tried again in smaller parts.
+    memory_errors: ClassVar[tuple[type[Exception], ...]] = ()
 
     @property
     def is_host(self) -> bool:

@@ -15,10 +15,10 @@ from tangentkit._base.namespace import AnyArray, shareable
 from tangentkit._device.host import Device
 from tangentkit._device.settings import full_precision
 
-OutOfMemoryError = torch.OutOfMemoryError
-
 
 class TorchDevice(Device):
+    memory_errors = (torch.OutOfMemoryError,)
+
     @property
     def own(self) -> torch.device:
         return torch.device(str(self.name))
@@ -50,7 +50,7 @@ class TorchDevice(Device):
         with full_precision(self.own), torch.autocast(self.own.type, enabled=False):
             try:
                 yield
-            except OutOfMemoryError as error:
+            except torch.OutOfMemoryError as error:
                 raise ShortOfMemoryError(
                     f"Device {self.name} ran out of memory.",
                     f"It has {format_bytes(self.free_bytes())} free, so give a max_bytes below "

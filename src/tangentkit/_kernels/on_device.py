@@ -16,7 +16,6 @@ from tangentkit._base.namespace import AnyArray, namespace, to_numpy
 from tangentkit._base.pickling import reduction
 from tangentkit._base.samples import Samples, map_arrays, values_of
 from tangentkit._device.host import Device
-from tangentkit._device.pytorch import OutOfMemoryError
 from tangentkit._kernels.analytic import AnalyticKernel
 from tangentkit._kernels.blocks import Prepared, Tiling
 from tangentkit._kernels.fused.gpu.choice import fused_block, fused_entry_bytes
@@ -105,7 +104,7 @@ class DeviceKernel(AnalyticKernel):
         """Run `job` on square parts of this side, halved for as long as memory runs out."""
         with self.device.running():
             for halvings in range(max(side, 1).bit_length()):
-                with suppress(OutOfMemoryError):
+                with suppress(*self.device.memory_errors):
                     return job(max(side >> halvings, 1))
         needed, free = self._entry_bytes(X) * values_of(X).itemsize / 8, self.device.free_bytes()
         raise ShortOfMemoryError(

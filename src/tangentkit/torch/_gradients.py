@@ -115,6 +115,8 @@ class ModuleGradients(Gradients):
         if self._vectorised:
             try:
                 return self._factors(self._by_branch(x, outputs))
+            except torch.OutOfMemoryError:  # Fewer rows at once are far quicker than the loop.
+                raise
             except Exception:  # The loop gives the same result, or raises the module's own error.
                 self._vectorised = False
         return self._factors(self._looped(x, len(X), outputs))
@@ -126,6 +128,8 @@ class ModuleGradients(Gradients):
         """Return the output of a pass in which the taps are all the uses of their weights."""
         try:
             output, unaccounted = listener.run(forward)
+        except torch.OutOfMemoryError:
+            raise
         except Exception as error:  # The pass without taps raises it again if it is the module's.
             raise _NotStructured from error
         if unaccounted or listener.taps != self._taps:

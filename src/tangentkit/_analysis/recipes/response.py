@@ -89,6 +89,8 @@ def weight_response(
             parts = [
                 network._jvp(X[rows], tangents) for X in samples for rows in network._batches(X)
             ]
+    except network._device.memory_errors:
+        raise
     except RuntimeError as error:
         raise InputError(
             f"weight_decay cannot be forecast, as the module has no second derivative ({error}). "

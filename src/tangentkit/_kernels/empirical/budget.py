@@ -1,12 +1,17 @@
 """Sharing a memory budget between passes, kept gradients and products."""
 
 from bisect import bisect_left
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from tangentkit._base.arrays import spans
+from tangentkit._base.errors import ShortOfMemoryError
 from tangentkit._base.memory import format_bytes
 from tangentkit._base.namespace import is_on_cpu
-from tangentkit._kernels.empirical.gradients import Gradients
+from tangentkit._device.choice import device_of
+from tangentkit._kernels.empirical.gradients import Gradients, Result
 
 # Larger passes and tiles are no faster on a CPU: they only fall out of its cache.
 _CPU_PASS_BYTES, _CPU_TILE_BYTES = 2**27, 2**25
@@ -26,22 +31,32 @@ class Allotment:
     row_bytes: int
 
 
+def retried(
+    job: Callable[[float], Result], gradients: Gradients, budget: float, kept_tangents: int = 0
+) -> Result:
+    """Run `job` on a budget that is halved for as long as the device runs out of memory."""
+    device = device_of(gradients.prototype)
+    while True:
+        with suppress(*device.memory_errors):
+            return job(budget)
+        if budget <= (least := _least_budget(gradients, kept_tangents)):
+            raise ShortOfMemoryError(
+                f"Device {device.name} ran out of memory, even for the gradients of one row at a "
+                f"time. They need about {format_bytes(least)}, and "
+                f"{format_bytes(device.free_bytes())} is free.",
+                "Free some memory, or use smaller samples, fewer trainable parameters or the CPU.",
+            )
+        budget = max(budget / 2, least)
+
+
 def allot(gradients: Gradients, budget: float, kept_rows: int, kept_tangents: int = 0) -> Allotment:
     """Take as many outputs at once as leave room to keep the rows and parameter-sized tangents."""
-    fixed = gradients.fixed_bytes()
-    pair = 3 * gradients.prototype.itemsize * gradients.max_positions() ** 2
-    room = _USABLE_FRACTION * budget - fixed
-
-    def passing(k: int) -> int:
-        return gradients.working_bytes(k) + pair * k * k
-
-    def keeping(k: int, rows: int) -> int:
-        return rows * gradients.kept_bytes(k) + kept_tangents * k * gradients.parameter_bytes()
-
-    if (least := passing(1) + keeping(1, 1)) > room:
+    room = _USABLE_FRACTION * budget - gradients.fixed_bytes()
+    passing, keeping = partial(_passing, gradients), partial(_keeping, gradients, kept_tangents)
+    if passing(1) + keeping(1, 1) > room:
         raise MemoryError(
             f"The budget is {format_bytes(budget)}, but the gradients of one row need "
-            f"{format_bytes(1.01 * (least + fixed) / _USABLE_FRACTION)}. Raise max_bytes, or "
+            f"{format_bytes(_least_budget(gradients, kept_tangents))}. Raise max_bytes, or "
             "freeze some parameters."
         )
 
@@ -60,3 +75,18 @@ def allot(gradients: Gradients, budget: float, kept_rows: int, kept_tangents: in
     rows = 1 + int(for_passes // gradients.working_bytes(k))
     spare = extra - for_passes - for_tiles + keeping(k, 1)
     return Allotment(groups, rows, int(for_tiles), int(spare), gradients.kept_bytes(k))
+
+
+def _passing(gradients: Gradients, k: int) -> int:
+    pair = 3 * gradients.prototype.itemsize * gradients.max_positions() ** 2
+    return gradients.working_bytes(k) + pair * k * k
+
+
+def _keeping(gradients: Gradients, tangents: int, k: int, rows: int) -> int:
+    return rows * gradients.kept_bytes(k) + tangents * k * gradients.parameter_bytes()
+
+
+def _least_budget(gradients: Gradients, tangents: int) -> float:
+    """Return what one output of one row takes, and a little for the rounding in a message."""
+    least = gradients.fixed_bytes() + _passing(gradients, 1) + _keeping(gradients, tangents, 1, 1)
+    return 1.01 * least / _USABLE_FRACTION

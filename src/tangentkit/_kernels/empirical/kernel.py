@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from tangentkit._device.host import HOST, Device
 from tangentkit._kernels.blocks import TILE_SIZE, Prepared, Tiling
 from tangentkit._kernels.empirical.accumulate import Accumulator, diagonal, mirror
 from tangentkit._kernels.empirical.adapters import Adapter, with_kernel_gradients
+from tangentkit._kernels.empirical.budget import retried
 from tangentkit._kernels.empirical.factors import Factors
 from tangentkit._kernels.empirical.gradients import Differentiable, Gradients
 from tangentkit._kernels.empirical.operator import GradientOperator
@@ -65,8 +67,11 @@ class EmpiricalKernel(Kernel):
     def _diag(self, X: Array, name: str) -> Array:
         if len(X) == 0:
             return np.zeros(0)
-        budget = self.network._budget()
-        found = with_kernel_gradients(self.network, X, lambda each: diagonal(each, X, budget))
+
+        def job(gradients: Gradients) -> Array:
+            return retried(partial(diagonal, gradients, X), gradients, self.network._budget())
+
+        found = with_kernel_gradients(self.network, X, job)
         return self.network._require_finite(found, "kernel", name)
 
     def operator(
@@ -127,14 +132,17 @@ class EmpiricalKernel(Kernel):
         )
         sums = {group: self._device.zeros((n, k, m, k)) for group in groups}
 
-        def job(gradients: Gradients) -> None:
+        def accumulate(gradients: Gradients, budget: float) -> None:
             for part in sums.values():
                 part[...] = 0
-            accumulator = Accumulator(gradients, X, Z, self.network._budget(), every_pair=k > 1)
+            accumulator = Accumulator(gradients, X, Z, budget, every_pair=k > 1)
             with np.errstate(invalid="ignore", over="ignore"):
                 accumulator.add_to(lambda name: sums[group_of.get(name, "")])
             for part in sums.values():
                 part /= gradients.n_outputs / k
+
+        def job(gradients: Gradients) -> None:
+            retried(partial(accumulate, gradients), gradients, self.network._budget())
 
         if n and m and group_of:  # A sketch would mix the groups.
             self.network._with_gradients(X, job, every_pair=k > 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -16,7 +17,7 @@ from tangentkit._base.pickling import Picklable, State
 from tangentkit._base.progress import estimated_task
 from tangentkit._base.validation import as_real_array
 from tangentkit._kernels.empirical.adapters import with_kernel_gradients
-from tangentkit._kernels.empirical.budget import Allotment, allot
+from tangentkit._kernels.empirical.budget import Allotment, allot, retried
 from tangentkit._kernels.empirical.factors import Whole
 from tangentkit._kernels.empirical.gradients import Differentiable, Gradients
 
@@ -51,13 +52,16 @@ class GradientOperator(Picklable, LinearOperator):  # type: ignore[misc]
         # The network's precision may not have the range of the vectors'.
         scales = np.abs(vectors).max(axis=0)
         vectors /= np.where(scales > 0, scales, 1)
-        result = with_kernel_gradients(
-            self._network, self._X, lambda found: self._product(found, vectors)
-        )
+
+        def job(gradients: Gradients) -> Array:
+            multiply = partial(self._product, gradients, vectors)
+            return retried(multiply, gradients, self._budget, _TANGENTS)
+
+        result = with_kernel_gradients(self._network, self._X, job)
         return self._network._require_finite(result, "kernel") * scales
 
-    def _product(self, gradients: Gradients, vectors: Array) -> Array:
-        allotment = _allot(gradients, self._budget)
+    def _product(self, gradients: Gradients, vectors: Array, budget: float) -> Array:
+        allotment = _allot(gradients, budget)
         groups, result = allotment.output_groups, np.zeros((len(self._X), vectors.shape[1]))
         k = -(-gradients.n_outputs // len(groups))
         at_once = allotment.spare_bytes // (k * gradients.parameter_bytes()) - _TANGENTS + 1
@@ -101,8 +105,8 @@ def full_product(network: Differentiable, X: Array, vectors: Array) -> Array:
 def full_product_by_factors(network: Differentiable, X: Array, vectors: Array) -> Array:
     """The same product from each row's gradients, which is slower but needs no jvp."""
 
-    def job(gradients: Gradients) -> Array:
-        allotment = _allot(gradients, network._budget())
+    def multiply(gradients: Gradients, budget: float) -> Array:
+        allotment = _allot(gradients, budget)
 
         def by_output() -> Iterator[tuple[str, slice, int, Whole]]:
             batches = spans(len(X), allotment.pass_rows)
@@ -119,6 +123,9 @@ def full_product_by_factors(network: Differentiable, X: Array, vectors: Array) -
         for name, rows, j, factor in by_output():
             result[rows, j] += to_numpy(factor.jvp(tangents[name]))
         return result
+
+    def job(gradients: Gradients) -> Array:
+        return retried(partial(multiply, gradients), gradients, network._budget(), _TANGENTS)
 
     return network._require_finite(network._with_gradients(X, job, every_pair=True), "kernel")
 
