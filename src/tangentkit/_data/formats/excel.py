@@ -82,9 +82,9 @@ def _choose_sheet(book: CalamineWorkbook, wanted: str | None) -> tuple[CalamineS
     """By default, take the first visible sheet, passing over small ones such as a cover or key."""
     if wanted is not None:
         name = find_column(wanted, book.sheet_names, flags.SHEET, has_header=True, what="sheet")
-        return book.get_sheet_by_name(name), []
+        return book.get_sheet_by_name(name, load_merged_cells=True), []
     sheets = [
-        book.get_sheet_by_name(about.name)
+        book.get_sheet_by_name(about.name, load_merged_cells=True)
         for about in book.sheets_metadata
         if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible
     ]
