@@ -12,8 +12,9 @@ from numpy.testing import assert_allclose
 
 import tangentkit as tk
 from tangentkit._device import pytorch
+from tangentkit._kernels.empirical.factors import Outer
 from tangentkit._kernels.on_device import DeviceKernel
-from tangentkit._models.stack_network import _StackGradients
+from tangentkit._models.stack_network import StackNetwork, _StackGradients
 from tangentkit.torch import wrap
 from tangentkit.torch._gradients import ModuleGradients
 
@@ -103,18 +104,18 @@ def run_out_of_memory_past(most, monkeypatch):
     failed = []
 
     def limited(usual):
-        def short(self, rows, outputs):
+        def short(self, rows, *rest):
             n = len(*rows.values()) if isinstance(rows, dict) else len(rows)
             if n > most:
                 failed.append(n)
                 raise torch.OutOfMemoryError
-            return usual(self, rows, outputs)
+            return usual(self, rows, *rest)
 
         return short
 
     monkeypatch.setattr(ModuleGradients, "_mapped", limited(ModuleGradients._mapped))
     monkeypatch.setattr(_StackGradients, "__call__", limited(_StackGradients.__call__))
-    monkeypatch.setattr(ModuleGradients, "_looped", None)  # It must not be the way out.
+    monkeypatch.setattr(ModuleGradients, "_looped", limited(ModuleGradients._looped))
     return failed
 
 
@@ -134,6 +135,33 @@ def test_a_network_says_what_one_row_needs(network, result, monkeypatch):
     with pytest.raises(MemoryError, match=r"even for the gradients of one row.*need about \d"):
         RESULTS[result](NETWORKS[network]().ntk())
     assert failed[-1] == 1
+
+
+def out_of_memory(*arguments):
+    raise torch.OutOfMemoryError
+
+
+def test_the_loop_over_rows_is_the_last_resort(monkeypatch):
+    expected = wrapped().ntk()(X)
+    monkeypatch.setattr(ModuleGradients, "_mapped", out_of_memory)
+    assert_allclose(wrapped().ntk()(X), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("network", "place", "use"),
+    [
+        ("wrapped", (torch.nn.Tanh, "forward"), lambda net: net.ntk()(X)),
+        ("built", (StackNetwork, "_forward"), lambda net: net.predict(X)),
+        ("built", (StackNetwork, "_forward"), lambda net: net.ntk().operator(X, dtype="f4") @ X),
+        ("built", (Outer, "products"), lambda net: net.ntk().operator(X, dtype="f4") @ X),
+    ],
+)
+def test_other_work_says_how_much_is_free(network, place, use, monkeypatch):
+    net = NETWORKS[network]()
+    monkeypatch.setattr(*place, out_of_memory)
+    with pytest.raises(MemoryError, match=r"ran out of memory. It has .* free") as caught:
+        use(net)
+    assert isinstance(caught.value, torch.OutOfMemoryError)
 
 
 def test_cached_memory_counts_as_free(monkeypatch):

@@ -52,6 +52,10 @@ class Device:
         """Hold this around any work in float32."""
         return nullcontext()
 
+    def explaining_memory(self) -> AbstractContextManager[Any]:
+        """Turn `memory_errors` into an error that says what to do. `running` does so too."""
+        return nullcontext()
+
     def free_bytes(self) -> int:
         return memory.free_bytes()
 

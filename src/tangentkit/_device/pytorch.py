@@ -16,6 +16,10 @@ from tangentkit._device.host import Device
 from tangentkit._device.settings import full_precision
 
 
+class DeviceMemoryError(ShortOfMemoryError, torch.OutOfMemoryError):
+    """Code that catches PyTorch's own error catches this too."""
+
+
 class TorchDevice(Device):
     memory_errors = (torch.OutOfMemoryError,)
 
@@ -47,15 +51,20 @@ class TorchDevice(Device):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with full_precision(self.own), torch.autocast(self.own.type, enabled=False):
-            try:
-                yield
-            except torch.OutOfMemoryError as error:
-                raise ShortOfMemoryError(
-                    f"Device {self.name} ran out of memory.",
-                    f"It has {format_bytes(self.free_bytes())} free, so give a max_bytes below "
-                    "that, or use fewer rows.",
-                ) from error
+        no_autocast = torch.autocast(self.own.type, enabled=False)
+        with full_precision(self.own), no_autocast, self.explaining_memory():
+            yield
+
+    @contextmanager
+    def explaining_memory(self) -> Iterator[None]:
+        try:
+            yield
+        except torch.OutOfMemoryError as error:
+            raise DeviceMemoryError(
+                f"Device {self.name} ran out of memory.",
+                f"It has {format_bytes(self.free_bytes())} free, so give a max_bytes below that, "
+                "or use fewer rows or smaller samples.",
+            ) from error
 
     def free_bytes(self) -> int:
         """PyTorch keeps the memory of freed tensors for later ones, so that counts as free."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import cycle
@@ -166,8 +166,11 @@ class StackNetwork(Network):
         with self._running():
             return job(_StackGradients(network))
 
-    def _running(self) -> AbstractContextManager[Any]:
-        return np.errstate(over="ignore", invalid="ignore")  # `_require_finite` reports these.
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        # `_require_finite` reports overflows.
+        with np.errstate(over="ignore", invalid="ignore"), self._device.explaining_memory():
+            yield
 
     def _require_finite(self, values: Array, what: str, name: str = "X") -> Array:
         if all_finite(values):

@@ -115,9 +115,10 @@ class ModuleGradients(Gradients):
         if self._vectorised:
             try:
                 return self._factors(self._by_branch(x, outputs))
-            except torch.OutOfMemoryError:  # Fewer rows at once are far quicker than the loop.
-                raise
-            except Exception:  # The loop gives the same result, or raises the module's own error.
+            except Exception as error:  # The loop gives the same result, or the module's own error.
+                # Fewer rows at once are quicker than the loop, but it may use leaner attention.
+                if isinstance(error, torch.OutOfMemoryError) and len(X) > 1:
+                    raise
                 self._vectorised = False
         return self._factors(self._looped(x, len(X), outputs))
 

@@ -219,6 +219,7 @@ class TorchNetwork(Network):
         recurrent = any(isinstance(layer, nn.RNNBase) for layer in self._module.modules())
         with (
             _LOCK,
+            TorchDevice(str(self._torch_device)).explaining_memory(),
             differentiating(self._torch_device),
             full_precision(self._torch_device),
             without_cudnn() if recurrent else nullcontext(),

@@ -176,7 +176,8 @@ class EmpiricalKernel(Kernel):
     def _block(self, left: Prepared, right: Prepared, dtype: np.dtype[Any]) -> AnyArray:
         (rows,), (columns,) = left, right
         parts = (each.products(columns.factors[name], False) for name, each in rows.factors.items())
-        return _narrowed(self._device.put(sum(parts))[:, 0, :, 0] / rows.n_outputs, dtype)
+        with self._device.explaining_memory():
+            return _narrowed(self._device.put(sum(parts))[:, 0, :, 0] / rows.n_outputs, dtype)
 
     def _diagonal(self, prepared: Prepared) -> Array:
         (rows,) = prepared
