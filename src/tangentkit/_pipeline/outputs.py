@@ -88,6 +88,6 @@ def note_seen_rows(
         rows = estimator._preprocessor.transform(X.iloc[drawn(len(X), _ROWS_CHECKED)])
         if (share := np.mean(estimator._blend.locate(np.asarray(rows)) >= 0)) >= 0.1:
             notes.append(
-                f"{share:.0%} of these rows have the same features as a training row, so new rows "
-                "may score worse."
+                f"{share:.0%} of these rows have the same features as a training row. If they were "
+                "trained on, new rows may score worse."
             )
