@@ -135,7 +135,7 @@ class TorchNetwork(Network):
         self._output_shape: tuple[int, ...] = ()
         parameters = list(self._trainable().values())
         self._torch_device, self._dtype = parameters[0].device, parameters[0].dtype
-        own = TorchDevice(str(self._torch_device))
+        own = self._module_device
         self._device = own if own.has_float64 and not own.is_cpu else HOST
         self._epsilon = max(torch.finfo(p.dtype).eps for p in parameters)
         self.width = max(len(p) if p.ndim else 1 for p in parameters)
@@ -212,6 +212,11 @@ class TorchNetwork(Network):
     def _copy(self) -> Self:
         return self._with_module(copy_of(self._module))
 
+    @property
+    def _module_device(self) -> TorchDevice:
+        """Where the module runs. Its kernel matrices may be factorised on the host instead."""
+        return TorchDevice(str(self._torch_device))
+
     @contextmanager
     def _running(self) -> Iterator[None]:
         """Hold this while calling the module."""
@@ -219,7 +224,7 @@ class TorchNetwork(Network):
         recurrent = any(isinstance(layer, nn.RNNBase) for layer in self._module.modules())
         with (
             _LOCK,
-            TorchDevice(str(self._torch_device)).explaining_memory(),
+            self._module_device.explaining_memory(),
             differentiating(self._torch_device),
             full_precision(self._torch_device),
             without_cudnn() if recurrent else nullcontext(),
@@ -231,7 +236,7 @@ class TorchNetwork(Network):
     def _budget(self) -> float:
         if self._max_bytes is not None:
             return self._max_bytes
-        return TorchDevice(str(self._torch_device)).free_bytes() / 2
+        return self._module_device.free_bytes() / 2
 
     def _samples(self, X: Any, name: str, *, allow_empty: bool = False) -> AnySamples:
         parts = read_samples(X, name, with_labels=self._output is not None)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import helmert
 
 from tangentkit._base.arrays import Array
-from tangentkit._base.errors import InputError
+from tangentkit._base.errors import InputError, ShortOfMemoryError
 from tangentkit._base.memory import fits_in_memory
 from tangentkit._base.namespace import AnyArray, like, namespace
 from tangentkit._kernels.empirical.adapters import Adapter
@@ -89,7 +89,7 @@ def weight_response(
             parts = [
                 network._jvp(X[rows], tangents) for X in samples for rows in network._batches(X)
             ]
-    except network._device.memory_errors:
+    except ShortOfMemoryError:  # PyTorch's is a RuntimeError too.
         raise
     except RuntimeError as error:
         raise InputError(

@@ -32,21 +32,26 @@ class Allotment:
 
 
 def retried(
-    job: Callable[[float], Result], gradients: Gradients, budget: float, kept_tangents: int = 0
-) -> Result:
-    """Run `job` on a budget that is halved for as long as the device runs out of memory."""
-    device = device_of(gradients.prototype)
-    while True:
-        with suppress(*device.memory_errors):
-            return job(budget)
-        if budget <= (least := _least_budget(gradients, kept_tangents)):
-            raise ShortOfMemoryError(
-                f"Device {device.name} ran out of memory, even for the gradients of one row at a "
-                f"time. They need about {format_bytes(least)}, and "
-                f"{format_bytes(device.free_bytes())} is free.",
-                "Free some memory, or use smaller samples, fewer trainable parameters or the CPU.",
-            )
-        budget = max(budget / 2, least)
+    work: Callable[[Gradients, float], Result], budget: float, kept_tangents: int = 0
+) -> Callable[[Gradients], Result]:
+    """Return a job that does `work`, halving its budget while the device runs out of memory."""
+
+    def job(gradients: Gradients) -> Result:
+        device, allowed = device_of(gradients.prototype), budget
+        while True:
+            with suppress(*device.memory_errors):
+                return work(gradients, allowed)
+            if allowed <= (least := _least_budget(gradients, kept_tangents)):
+                break
+            allowed = max(allowed / 2, least)
+        raise ShortOfMemoryError(
+            f"Device {device.name} ran out of memory, even for the gradients of one row at a "
+            f"time. They need about {format_bytes(least)}, and "
+            f"{format_bytes(device.free_bytes())} is free.",
+            "Free some memory, or use smaller samples, fewer trainable parameters or the CPU.",
+        )
+
+    return job
 
 
 def allot(gradients: Gradients, budget: float, kept_rows: int, kept_tangents: int = 0) -> Allotment:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -67,10 +66,7 @@ class EmpiricalKernel(Kernel):
     def _diag(self, X: Array, name: str) -> Array:
         if len(X) == 0:
             return np.zeros(0)
-
-        def job(gradients: Gradients) -> Array:
-            return retried(partial(diagonal, gradients, X), gradients, self.network._budget())
-
+        job = retried(lambda each, budget: diagonal(each, X, budget), self.network._budget())
         found = with_kernel_gradients(self.network, X, job)
         return self.network._require_finite(found, "kernel", name)
 
@@ -141,9 +137,7 @@ class EmpiricalKernel(Kernel):
             for part in sums.values():
                 part /= gradients.n_outputs / k
 
-        def job(gradients: Gradients) -> None:
-            retried(partial(accumulate, gradients), gradients, self.network._budget())
-
+        job = retried(accumulate, self.network._budget())
         if n and m and group_of:  # A sketch would mix the groups.
             self.network._with_gradients(X, job, every_pair=k > 1)
         elif n and m:

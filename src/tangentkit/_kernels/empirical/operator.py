@@ -52,15 +52,11 @@ class GradientOperator(Picklable, LinearOperator):  # type: ignore[misc]
         # The network's precision may not have the range of the vectors'.
         scales = np.abs(vectors).max(axis=0)
         vectors /= np.where(scales > 0, scales, 1)
-
-        def job(gradients: Gradients) -> Array:
-            multiply = partial(self._product, gradients, vectors)
-            return retried(multiply, gradients, self._budget, _TANGENTS)
-
+        job = retried(partial(self._product, vectors), self._budget, _TANGENTS)
         result = with_kernel_gradients(self._network, self._X, job)
         return self._network._require_finite(result, "kernel") * scales
 
-    def _product(self, gradients: Gradients, vectors: Array, budget: float) -> Array:
+    def _product(self, vectors: Array, gradients: Gradients, budget: float) -> Array:
         allotment = _allot(gradients, budget)
         groups, result = allotment.output_groups, np.zeros((len(self._X), vectors.shape[1]))
         k = -(-gradients.n_outputs // len(groups))
@@ -124,9 +120,7 @@ def full_product_by_factors(network: Differentiable, X: Array, vectors: Array) -
             result[rows, j] += to_numpy(factor.jvp(tangents[name]))
         return result
 
-    def job(gradients: Gradients) -> Array:
-        return retried(partial(multiply, gradients), gradients, network._budget(), _TANGENTS)
-
+    job = retried(multiply, network._budget(), _TANGENTS)
     return network._require_finite(network._with_gradients(X, job, every_pair=True), "kernel")
 
 
